@@ -1,0 +1,1 @@
+"""The host side of LLM tool calling. The model proposes; code decides."""

@@ -1,0 +1,48 @@
+"""The `callgate` command. Each subcommand is a module, imported only when it is used."""
+
+import sys
+from importlib import import_module
+
+from callgate.core.errors import DefinitionError, MissingExtra, Refusal, StoreError
+from callgate.core.text import visible
+
+COMMANDS = {
+    "demo": "Run the example shop through the gate.",
+    "chat": "Talk to a model that can use an app's tools.",
+    "call": "Call one tool as a given caller.",
+    "serve": "Serve MCP, REST and the console.",
+    "token": "Create, list and revoke bearer tokens.",
+    "tickets": "List, approve, reject and settle tickets.",
+    "audit": "Show or export the audit log.",
+    "report": "Show what the model can do, for each role.",
+    "replay": "Try audited calls against today's rules.",
+    "pins": "Review and accept upstream tool definitions.",
+    "search": "Rank an app's tools for a query.",
+    "lint": "Find tool definitions that models get wrong.",
+    "eval": "Measure how well a model picks tools and arguments.",
+    "worker": "Run approved and queued writes.",
+    "store": "Move a store to PostgreSQL.",
+}
+
+
+def main() -> None:
+    name, *arguments = sys.argv[1:] or ["--help"]
+    if name == "--version":
+        print(import_module("importlib.metadata").version("callgate"))
+    elif name in COMMANDS:
+        _run(name, arguments)
+    else:
+        asked = name in ("--help", "-h")
+        lines = [] if asked else [f"callgate: there is no command {visible(name)}.", ""]
+        lines += ["Usage: callgate COMMAND [--help]", ""]
+        lines += [f"  {command:<9}{summary}" for command, summary in COMMANDS.items()]
+        print("\n".join(lines), file=sys.stdout if asked else sys.stderr)
+        sys.exit(0 if asked else 2)
+
+
+def _run(name: str, arguments: list[str]) -> None:
+    try:
+        import_module(f"callgate.cli.{name}").app(arguments, prog_name=f"callgate {name}")
+    except (DefinitionError, MissingExtra, Refusal, StoreError, OSError) as error:
+        print("callgate:", visible(str(error), keep="\n"), file=sys.stderr)
+        sys.exit(1 if isinstance(error, Refusal) else 2)

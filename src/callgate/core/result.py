@@ -1,0 +1,84 @@
+"""What a call gives back."""
+
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+
+
+class Status(StrEnum):
+    OK = "ok"
+    UNKNOWN_TOOL = "unknown_tool"
+    INVALID = "invalid"
+    TRUNCATED = "truncated"
+    DENIED = "denied"
+    NOT_FOUND = "not_found"
+    LIMITED = "limited"
+    UNAVAILABLE = "unavailable"
+    TIMEOUT = "timeout"
+    CANCELLED = "cancelled"
+    FAILED = "failed"
+    PENDING = "pending"
+    RUNNING = "running"
+    REJECTED = "rejected"
+    EXPIRED = "expired"
+    IN_DOUBT = "in_doubt"
+
+
+OK = Status.OK  # A global is quicker to read than an enum member.
+_RETRYABLE = frozenset({Status.LIMITED, Status.UNAVAILABLE, Status.TIMEOUT, Status.CANCELLED})
+_WAITING = frozenset({Status.PENDING, Status.RUNNING})
+
+
+class Image(msgspec.Struct, frozen=True):
+    """A picture that a tool returns. It reaches the model as an image, never as base64 text."""
+
+    data: bytes
+    media_type: str = "image/png"
+
+    def __repr__(self) -> str:
+        return f"Image({self.media_type}, {len(self.data)} bytes)"
+
+
+class Result(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+    """The outcome of one call. Its MessagePack form is what a ticket stores."""
+
+    status: Status
+    text: str
+    """What the model reads. Never longer than the gate's limit."""
+    whole: str | None = None
+    """The shaped return value before any cut: the string itself, or JSON text."""
+    is_json: bool = False
+    images: tuple[Image, ...] = ()
+    ticket: str | None = None
+    more: dict[str, Any] | None = None
+    """Arguments for `read_more`, when `text` holds only a part."""
+    cached: bool = False
+    repeated: bool = False
+    """True when this call was answered by an earlier call's ticket."""
+    untrusted: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return self.status is OK
+
+    @property
+    def is_error(self) -> bool:
+        """Whether to set a protocol's error flag. Waiting for a person is not an error."""
+        return self.status is not OK and self.status not in _WAITING
+
+    @property
+    def retryable(self) -> bool:
+        """Whether nothing changed and the same call may work later."""
+        return self.status in _RETRYABLE
+
+    @property
+    def value(self) -> Any:
+        """The shaped return value as plain data, the same whether fresh, cached or recorded."""
+        if self.is_json and self.whole is not None:
+            return msgspec.json.decode(self.whole)
+        return self.whole
+
+    def __repr__(self) -> str:
+        ticket = f", ticket={self.ticket!r}" if self.ticket else ""
+        return f"Result({self.status.value}, {self.text[:300]!r}{ticket})"

@@ -1,0 +1,1 @@
+"""Picks the few tools that fit a request."""

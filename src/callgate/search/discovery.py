@@ -1,0 +1,87 @@
+"""Two tools that stand in for a long list: one finds tools, and one calls them by name."""
+
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
+
+import msgspec
+from pydantic import Field
+
+from callgate.core.caller import Call
+from callgate.core.errors import DefinitionError, Invalid
+
+if TYPE_CHECKING:
+    from callgate.core.gate import Gate
+    from callgate.core.tool import Tool
+
+SEARCH = "search_tools"
+CALL = "call_tool"
+
+RawArguments = str | bytes | Mapping[str, Any] | None
+_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+def pair(gate: "Gate") -> "tuple[Tool, Tool]":
+    """The gate's `search_tools` and `call_tool`. Whoever offers them must `unwrap` each call."""
+    for name in (SEARCH, CALL):
+        if name in gate.tools:
+            raise DefinitionError(f"Tool search needs the name {name}. Rename your own tool.")
+    if __name__ not in gate.memo:
+        gate.memo[__name__] = _register(gate)
+    tools: tuple[Tool, Tool] = gate.memo[__name__]
+    return tools
+
+
+def _register(gate: "Gate") -> "tuple[Tool, Tool]":
+    async def search_tools(
+        query: Annotated[str, Field(description="What you need to do, in a few words.")],
+        call: Call,
+        limit: Annotated[int, Field(ge=1, le=20, description="How many tools to return.")] = 5,
+    ) -> list[dict[str, Any]]:
+        """Find more tools when none of those you have fits. Returns their definitions."""
+        found = await gate.session(call.caller, only=call.only).search(query, limit)
+        return [
+            {"name": tool.name, "description": tool.description, "input_schema": tool.schema}
+            for tool in found
+        ]
+
+    async def call_tool(
+        name: Annotated[str, Field(description="The tool's name.")],
+        arguments: Annotated[
+            dict[str, Any], Field(description="Its arguments, following its input_schema.")
+        ],
+    ) -> str:
+        """Call a tool that search_tools found."""
+        # A well-formed call is unwrapped before the gate sees it, so this never runs a tool.
+        raise Invalid(f"{CALL} cannot run that here. Name a tool that {SEARCH} returned.")
+
+    return gate.add_builtin(search_tools, name=SEARCH), gate.add_builtin(call_tool, name=CALL)
+
+
+def unwrap(name: str, arguments: RawArguments) -> tuple[str, RawArguments]:
+    """The call inside a `call_tool`. Any other call, or a malformed one, comes back as it is."""
+    if name == CALL:
+        outer = _split(arguments) if isinstance(arguments, str | bytes) else arguments
+        if isinstance(outer, Mapping) and outer.keys() <= {"name", "arguments"}:
+            inner = outer.get("arguments")
+            if isinstance(outer.get("name"), str) and isinstance(inner, str | Mapping | None):
+                return outer["name"], inner
+    return name, arguments
+
+
+def _split(text: str | bytes) -> dict[str, Any] | None:
+    """The members of a JSON object. An object among them stays text, with every digit and key."""
+    try:
+        members = _members(text)
+        # msgspec keeps the last of two equal keys, so count the keys as they were written.
+        if len(members) > 2 or len(members) != json.loads(
+            text, object_pairs_hook=len, parse_int=len, parse_float=len
+        ):
+            return None
+        return {
+            key: str(raw, "utf-8") if memoryview(raw)[:1] == b"{" else msgspec.json.decode(raw)
+            for key, raw in members.items()
+            if key != "name" or memoryview(raw)[:1] == b'"'
+        }
+    except (ValueError, RecursionError):
+        return None

@@ -1,5 +1,11 @@
 import os
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import suppress
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -12,6 +18,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+pytest_plugins = ["tests.stores"]
 
 
 @pytest.fixture(autouse=True)
@@ -30,14 +37,33 @@ def shared():
     return folder
 
 
-@pytest.fixture
-def store(tmp_path):
-    """Where a test's gate keeps its tickets."""
-    return str(tmp_path / "store.db")
-
-
 def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     if os.environ.get("CI") and reporter and reporter.stats.get("skipped"):
         reporter.write_line("In CI a skipped test is a failure.")
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(scope="session")
+def local_model(shared, tmp_path_factory):
+    """The base URL of a small real model, served by llama.cpp on loopback."""
+    if url := os.environ.get("CALLGATE_TEST_MODEL_URL"):
+        yield url
+        return
+    if not shutil.which("micromamba"):
+        pytest.skip("needs micromamba, to install llama.cpp")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    output = tmp_path_factory.mktemp("model") / "log"
+    with output.open("w") as log:
+        server = subprocess.Popen([shared / "tools/local-model", str(port)], stdout=log, stderr=log)
+    try:
+        while server.poll() is None:
+            with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/health", timeout=5):
+                break
+            time.sleep(0.2)
+        assert server.poll() is None, output.read_text()
+        yield f"http://127.0.0.1:{port}/v1"
+    finally:
+        server.kill()
+        server.wait()

@@ -1,1 +1,67 @@
 """The host side of LLM tool calling. The model proposes; code decides."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from callgate.core.breaker import Breaker
+from callgate.core.caller import Call, Caller
+from callgate.core.errors import (
+    DefinitionError,
+    Denied,
+    Invalid,
+    Limited,
+    NotFound,
+    Refusal,
+    Retryable,
+    StoreError,
+)
+from callgate.core.gate import Gate
+from callgate.core.limits import Limits
+from callgate.core.result import Image, Result, Status
+from callgate.core.session import Session
+from callgate.core.shaping import Content
+from callgate.core.ticket import CALLER, UNATTENDED, Approval, State, Ticket
+from callgate.core.tool import Tool
+from callgate.store.audit import Record
+
+if TYPE_CHECKING:
+    from callgate.agent import Agent
+
+__all__ = [
+    "CALLER",
+    "UNATTENDED",
+    "Agent",
+    "Approval",
+    "Breaker",
+    "Call",
+    "Caller",
+    "Content",
+    "DefinitionError",
+    "Denied",
+    "Gate",
+    "Image",
+    "Invalid",
+    "Limited",
+    "Limits",
+    "NotFound",
+    "Record",
+    "Refusal",
+    "Result",
+    "Retryable",
+    "Session",
+    "State",
+    "Status",
+    "StoreError",
+    "Ticket",
+    "Tool",
+]
+
+if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
+
+    def __getattr__(name: str) -> Any:
+        """Loads the layers over the gate at first use, so that importing stays quick."""
+        if name == "Agent":
+            return import_module("callgate.agent").Agent
+        if name in ("providers", "search", "testing"):
+            return import_module(f"callgate.{name}")
+        raise AttributeError(f"module 'callgate' has no attribute {name!r}")

@@ -99,6 +99,8 @@ class Call:
     """An idempotency key for other services. Every run of one write has the same one."""
     state: Any = None
     """What the gate's lifespan yielded."""
+    only: frozenset[str] | None = None
+    """The names that the session was narrowed to."""
 
     def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
         """Tells a client that listens how far the tool has come."""

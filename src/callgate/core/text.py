@@ -20,3 +20,13 @@ def visible(text: str, keep: str = "") -> str:
         return text
     hidden = (each for each in set(text) if is_hidden(each) and each not in keep)
     return text.translate({ord(each): each.encode("unicode_escape").decode() for each in hidden})
+
+
+def encodable(text: str) -> str:
+    """Replaces lone surrogates, which UTF-8, and so every store and wire, cannot carry."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def label(value: object, most: int = 200) -> str:
+    """A model's name or id, as a short line that any store can keep."""
+    return visible(str(value)[:most])

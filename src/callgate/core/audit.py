@@ -1,0 +1,169 @@
+"""Audit records that no ticket commits, on their way to the store in batches.
+
+The thread that writes them is no daemon and lives only while some wait, so a normal exit flushes.
+"""
+
+import asyncio
+import logging
+import math
+import threading
+import time
+import weakref
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any
+
+from callgate.core.caller import Caller
+from callgate.core.limits import Limits
+from callgate.core.text import label
+from callgate.core.threads import after_fork, in_thread
+from callgate.store import Store, Tx, audit, pages, policy
+
+if TYPE_CHECKING:
+    from callgate.core.session import Session
+
+Topic = tuple["Session", str, str, str, bool]
+"""Session, tool, kind, status, and whether a ticket holds the record, which then only counts."""
+
+_PAUSE_SECONDS = 0.025
+_LAG_SECONDS = 0.05
+_RETRY_SECONDS = 0.25
+_PRUNE_SECONDS = 300
+_BACKLOG_BYTES = 64 * 2**20
+_GATE = Caller("callgate")
+log = logging.getLogger("callgate")
+
+
+class AuditLog:
+    def __init__(self, gate: str, store: Store, limits: Limits) -> None:
+        self._gate, self._store, self._limits = gate, store, limits
+        self._reset()
+        _logs.add(self)
+
+    def _reset(self) -> None:
+        self._waiting: list[tuple[Topic, audit.Entry]] = []
+        self._bytes = self._turned_away = 0
+        self._awake = self._failing = False
+        self._guard, self._flushing = threading.Lock(), threading.Lock()
+        self._next_prune = self._next_wait = 0.0
+        self.due = math.inf
+        """Past this time, a call must ask `has_room` before it goes on."""
+
+    def add(self, topic: Topic, entry: audit.Entry) -> None:
+        if len(entry[3]) > 512:
+            clipped = audit.clip(entry[3], self._limits.audit_argument_bytes)
+            self._bytes += len(clipped)
+            entry = (*entry[:3], clipped, entry[4])
+        self._waiting.append((topic, entry))
+        if not self._awake:
+            self._wake()
+
+    async def has_room(self) -> bool:
+        """Lets the writer have the GIL, then says whether one more record can be held."""
+        if not self._failing and time.monotonic() > self._next_wait:
+            give_up = time.monotonic() + _LAG_SECONDS
+            while self.due < time.monotonic() < give_up:
+                await asyncio.sleep(0.001)
+            if self.due < time.monotonic():  # The store is slow, and waiting does not help.
+                self._next_wait = time.monotonic() + _RETRY_SECONDS
+        if len(self._waiting) >= self._limits.audit_backlog or self._bytes >= _BACKLOG_BYTES:
+            self._turned_away += 1
+            return False
+        return True
+
+    async def flush(self) -> None:
+        if self._waiting:
+            await in_thread(self._write)
+
+    def _wake(self) -> None:
+        with self._guard:
+            if self._awake:
+                return
+            self._awake = True
+            self.due = time.monotonic() + _LAG_SECONDS
+        try:
+            threading.Thread(target=self._work, name="callgate-audit", daemon=False).start()
+        except RuntimeError:  # The interpreter is exiting.
+            self._work()
+
+    def _work(self) -> None:
+        while True:
+            time.sleep(_RETRY_SECONDS if self._failing else _PAUSE_SECONDS)
+            with self._guard:
+                self._awake = False  # Before looking, so that `add` cannot slip between.
+                if not self._waiting:
+                    self.due = math.inf
+                    return
+                self._awake = True
+            try:
+                self._write()
+                self._prune()
+            except Exception as error:
+                if not self._failing:
+                    log.error("Audit records are held in memory until the store is back: %s", error)
+                self._failing = True
+                if _is_exiting():
+                    self._abandon()
+
+    def _write(self) -> None:
+        with self._flushing:
+            began, size, turned_away = time.monotonic(), self._bytes, self._turned_away
+            batch = self._waiting[:]
+            if batch:
+                with self._store.database().transaction(write=True, durable=False) as tx:
+                    self._insert(tx, batch, turned_away)
+            del self._waiting[: len(batch)]
+            self._bytes = max(0, self._bytes - size)
+            self._turned_away -= turned_away
+            self._failing = False
+            if self._awake:
+                self.due = began + _LAG_SECONDS
+
+    def _insert(self, tx: Tx, batch: list[tuple[Topic, audit.Entry]], turned_away: int) -> None:
+        by_topic: defaultdict[Topic, list[audit.Entry]] = defaultdict(list)
+        for topic, entry in batch:
+            by_topic[topic].append(entry)
+        records: defaultdict[audit.Heading, list[audit.Entry]] = defaultdict(list)
+        counted = []
+        for (session, tool, kind, status, has_ticket), entries in by_topic.items():
+            heading = audit.heading(
+                session.caller, session.conversation, tool, kind, "call", status
+            )
+            counted.append((heading, entries))
+            if not has_ticket:
+                records[heading] += entries
+        if turned_away:
+            note = f"{turned_away} calls were refused while the audit could not be written."
+            heading = audit.heading(_GATE, None, "audit", "gate", "call", "unavailable")
+            records[heading].append((time.time(), None, None, b"", note))
+            log.error(note)
+        audit.append(tx, self._gate, records.items())
+        audit.count(tx, self._gate, counted)
+
+    def _prune(self) -> None:
+        if time.monotonic() > self._next_prune:
+            self._next_prune = time.monotonic() + _PRUNE_SECONDS
+            with self._store.database().transaction(write=True, durable=False) as tx:
+                policy.prune(tx)
+                more = audit.prune(tx, self._gate, self._limits.audit_seconds) | pages.prune(tx)
+            if more:
+                self._next_prune = 0
+
+    def _abandon(self) -> None:
+        """The process is ending and the store is down, so the log is the last place left."""
+        with self._flushing:
+            lost, self._waiting = self._waiting, []
+        for (session, tool, _, status, has_ticket), entry in lost:
+            if not has_ticket:
+                record: tuple[Any, ...] = entry[0], session.caller.id, tool, status, label(entry[3])
+                log.error("Audit record not stored: at=%f caller=%s tool=%s %s %s", *record)
+
+
+def _is_exiting() -> bool:
+    return not any(
+        thread.is_alive() and not thread.daemon and thread.name != "callgate-audit"
+        for thread in threading.enumerate()
+    )
+
+
+_logs: weakref.WeakSet[AuditLog] = weakref.WeakSet()
+after_fork(lambda: [each._reset() for each in _logs])  # type: ignore[func-returns-value]

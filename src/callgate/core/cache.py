@@ -1,0 +1,138 @@
+"""Results of reads, kept for a while in this process and bounded in bytes.
+
+An entry holds the count of writes that had touched its tool when its run began. Any later write
+changes that count, so entries and runs in flight go out of date together.
+"""
+
+import asyncio
+import math
+import threading
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Coroutine, Hashable, Iterable
+from dataclasses import dataclass, field
+from sys import getsizeof
+from time import monotonic
+from typing import Any, TypeVar
+
+import msgspec
+
+from callgate.core.arguments import canonical
+from callgate.core.caller import Call
+from callgate.core.deadline import within
+from callgate.core.errors import StoreError
+from callgate.core.proposal import Proposal
+from callgate.core.result import Result
+from callgate.store import Store, policy
+
+T = TypeVar("T")
+_FRESH_SECONDS = 0.08
+"""How long other processes' counts are believed. It leaves 20 ms of the promised 100 to read."""
+_ENTRY_BYTES = 500
+
+
+@dataclass(slots=True)
+class _Counts:
+    """One tenant's writes: as the store last gave them, and as this process has seen them."""
+
+    shared: dict[str, int] = field(default_factory=dict)
+    local: Counter[str] = field(default_factory=Counter)
+    read_at: float = -math.inf
+
+    def of(self, tool: str) -> int:
+        shared, local, every = self.shared, self.local, policy.EVERY_TOOL
+        return shared.get(every, 0) + shared.get(tool, 0) + local.get(every, 0) + local.get(tool, 0)
+
+
+class Cache:
+    def __init__(self, store: Store, most_bytes: int) -> None:
+        self._store = store
+        self._room = self._most = most_bytes
+        self._entries: OrderedDict[Hashable, tuple[Result, int, float, int]] = OrderedDict()
+        self._counts: dict[str | None, _Counts] = {}
+        self._flights: dict[Hashable, asyncio.Task[Any]] = {}
+        self._guard = threading.Lock()
+
+    def outdate(self, tenant: str | None, tools: Iterable[str]) -> None:
+        if counts := self._counts.get(tenant):
+            with self._guard:
+                counts.local.update(tools)
+                counts.read_at = -math.inf
+
+    async def get(
+        self, proposal: Proposal, run: Callable[[Proposal], Coroutine[Any, Any, Result]]
+    ) -> Result:
+        tool, session = proposal.tool, proposal.session
+        tenant = session.caller.tenant
+        counts = self._counts.get(tenant) or self._counts.setdefault(tenant, _Counts())
+        if monotonic() - counts.read_at > _FRESH_SECONDS:
+            try:
+                flight = tenant, counts.local.total()
+                await within(proposal.deadline, self._share(flight, lambda: self._read(tenant)))
+            except StoreError:
+                return await run(proposal)  # Without the store, no entry can be trusted.
+        # A tool that takes the Call may answer each conversation differently.
+        scope = (
+            (session.conversation, session.only) if Call in tool.step.injected.values() else None
+        )
+        key = tool, session.caller.packed, scope, canonical(proposal.values)
+        count = counts.of(tool.name)
+        with self._guard:
+            if (entry := self._entries.get(key)) and entry[1] == count and entry[2] > monotonic():
+                self._entries.move_to_end(key)
+                return entry[0]
+
+        async def fill() -> Result:
+            expires = monotonic() + tool.cache
+            result = await run(proposal)
+            if counts.of(tool.name) == count:
+                self._keep(key, result, count, expires, len(key[1]) + len(key[3]))
+            return result
+
+        return await self._share((key, count), fill)
+
+    async def _read(self, tenant: str | None) -> None:
+        counts, began = self._counts[tenant], monotonic()
+        shared = await self._store.read(policy.changes, tenant)
+        with self._guard:
+            if began > counts.read_at and sum(shared.values()) >= sum(counts.shared.values()):
+                counts.shared, counts.read_at = shared, began
+
+    async def _share(self, key: Hashable, start: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """One run for all who ask together, in a task that none of them can cancel for the rest."""
+        key = key, asyncio.get_running_loop()
+        task = self._flights.get(key)
+        if task is None or task.done():
+            task = self._flights[key] = asyncio.create_task(_contained(start()))
+            task.add_done_callback(lambda done: self._land(key, done))
+        value, error = await asyncio.shield(task)
+        if error is not None:
+            raise error
+        return value  # type: ignore[no-any-return]
+
+    def _land(self, key: Hashable, task: "asyncio.Task[Any]") -> None:
+        if self._flights.get(key) is task:
+            del self._flights[key]
+
+    def _keep(self, key: Hashable, result: Result, count: int, expires: float, size: int) -> None:
+        size += (
+            _ENTRY_BYTES + getsizeof(result.text) + sum(len(each.data) for each in result.images)
+        )
+        if result.whole is not result.text:
+            size += getsizeof(result.whole)
+        if size > self._most:
+            return
+        with self._guard:
+            if old := self._entries.pop(key, None):
+                self._room += old[3]
+            self._entries[key] = msgspec.structs.replace(result, cached=True), count, expires, size
+            self._room -= size
+            while self._room < 0:
+                self._room += self._entries.popitem(last=False)[1][3]
+
+
+async def _contained(work: Coroutine[Any, Any, T]) -> tuple[T | None, BaseException | None]:
+    """A tool's SystemExit would end the loop if it left a task."""
+    try:
+        return await work, None
+    except (Exception, SystemExit) as error:
+        return None, error

@@ -1,0 +1,101 @@
+"""What is kept once for each event loop, so that a call need not pay for its own."""
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import Context
+from time import monotonic
+from typing import Any
+
+_ALARM_GRAIN = 0.002
+
+
+class Mailbox:
+    """Resolves futures from other threads, with one wake-up for all that arrive together."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._letters: deque[tuple[asyncio.Future[Any], Any, BaseException | None]] = deque()
+        self._rung = False
+
+    def post(self, future: "asyncio.Future[Any]", value: Any, error: BaseException | None) -> None:
+        self._letters.append((future, value, error))
+        if not self._rung:
+            self._rung = True
+            with suppress(RuntimeError):  # The loop has closed, so nobody waits.
+                self._loop.call_soon_threadsafe(self._deliver)
+
+    def _deliver(self) -> None:
+        self._rung = False
+        letters = self._letters
+        while letters:
+            future, value, error = letters.popleft()
+            if future.done():
+                continue
+            if error is None:
+                future.set_result(value)
+            elif isinstance(error, Exception) and not isinstance(error, StopIteration):
+                future.set_exception(error)
+            else:  # These would end the loop, or cannot be put in a future.
+                wrapped = RuntimeError(f"A thread raised {type(error).__name__}.")
+                wrapped.__cause__ = error
+                future.set_exception(wrapped)
+
+
+class Alarms:
+    """One timer for all deadlines. Setting one is a dict entry; `asyncio.timeout` is 20x that."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self.pending: dict[Callable[[], object], float] = {}
+        self._next = math.inf
+        self._timer: asyncio.TimerHandle | None = None
+
+    def set(self, ring: Callable[[], object], deadline: float) -> None:
+        """Calls `ring` at the deadline, unless it has been taken out of `pending`."""
+        self.pending[ring] = deadline
+        if deadline < self._next:
+            self._arm(deadline)
+
+    def _arm(self, deadline: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._next = deadline
+        delay = max(deadline - monotonic(), _ALARM_GRAIN)
+        self._timer = self._loop.call_later(delay, self._fire, context=Context())
+
+    def _fire(self) -> None:
+        now = monotonic()
+        for ring in [ring for ring, deadline in self.pending.items() if deadline <= now]:
+            del self.pending[ring]
+            ring()
+        self._next = math.inf
+        if self.pending:
+            self._arm(min(self.pending.values()))
+
+
+class Local:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self.mailbox = Mailbox(loop)
+        self.alarms = Alarms(loop)
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def keep(self, task: "asyncio.Task[Any]") -> None:
+        """Holds a task that nobody awaits: the loop itself keeps only a weak reference."""
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+
+_locals: dict[asyncio.AbstractEventLoop, Local] = {}
+
+
+def for_running_loop() -> Local:
+    loop = asyncio.get_running_loop()
+    if (local := _locals.get(loop)) is None:
+        for closed in [each for each in list(_locals) if each.is_closed()]:
+            _locals.pop(closed, None)
+        local = _locals[loop] = Local(loop)
+    return local

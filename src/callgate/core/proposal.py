@@ -1,0 +1,164 @@
+"""A valid call on its way through the gate, and how the author's functions are run for it."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Awaitable
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from callgate.core.caller import Call, Caller
+from callgate.core.deadline import Overdue
+from callgate.core.errors import Limited, Refusal, Retryable, StoreError
+from callgate.core.keys import fresh, owned
+from callgate.core.result import Result, Status
+from callgate.core.text import encodable
+from callgate.core.threads import in_thread
+from callgate.core.ticket import Approval
+from callgate.core.tool import Step, Tool, is_role
+from callgate.store import policy
+
+if TYPE_CHECKING:
+    from callgate.core.session import Session
+
+log = logging.getLogger("callgate")
+
+
+class Proposal(msgspec.Struct):
+    session: "Session"
+    tool: Tool
+    id: str | None
+    text: bytes
+    values: dict[str, Any]
+    deadline: float
+    """On the monotonic clock."""
+    key: str = ""
+    """The id of its ticket, if it has or will have one."""
+    claimed: bool = False
+    """Whether it is past the point where cancelling it has no effect."""
+
+    def keywords(self, step: Step) -> dict[str, Any]:
+        values = self.values
+        if step.names is None:
+            if not step.injected and not step.whole:
+                return values
+            keywords = dict(values)
+        else:
+            keywords = {}
+            for name in step.names:
+                if name in values or name in step.required:
+                    keywords[name] = values.get(name)
+        if step.whole:
+            keywords[step.whole] = values
+        for name, kind in step.injected.items():
+            keywords[name] = self.session.caller if kind is Caller else self._call()
+        return keywords
+
+    def _call(self) -> Call:
+        session = self.session
+        self.key = self.key or fresh("c_")
+        state = session.gate.lifespans.state()
+        who = session.caller, session.conversation
+        return Call(self.tool.name, *who, self.id, self.key, state, session.only)
+
+    def ask(self, step: Step) -> Awaitable[Any]:
+        """Starts one of the author's functions: on the loop if it is async, else on a thread."""
+        keywords = self.keywords(step)
+        if step.is_async:
+            return step.function(**keywords)  # type: ignore[no-any-return]
+        return in_thread(lambda: step.function(**keywords), lane=self.tool.lane)
+
+    async def check(self) -> None:
+        for step in self.tool.checks:
+            if (answer := await self.ask(step)) is not None:
+                raise TypeError(
+                    f"The check {step.function!r} returned a {type(answer).__name__}. "
+                    "A check returns None, and refuses by raising Invalid, Denied or NotFound."
+                )
+
+    async def approval(self) -> Approval | str:
+        """Runs the checks, then says who must approve."""
+        await self.check()
+        if not isinstance(rule := self.tool.approval, Step):
+            return rule
+        answer = await self.ask(rule)
+        if isinstance(answer, Approval) or is_role(answer):
+            return answer  # type: ignore[no-any-return]
+        raise TypeError(f"The approval rule returned {answer!r}, not CALLER, UNATTENDED or a role.")
+
+    async def throttle(self) -> None:
+        if rate := self.tool.rate:
+            gate = self.session.gate
+            name = owned(gate.name, self.session.caller, "rate", self.tool.name)
+            if wait := await gate.store.write(policy.hit, name, *rate, durable=False):
+                limit = f"{self.tool.name} is limited to {self.tool.limit}"
+                raise Limited(f"{limit}. Try again in {int(wait) + 1} s.")
+
+    async def run_async(self, step: Step, keywords: dict[str, Any]) -> Any:
+        tries = 0
+        while True:
+            try:
+                return await step.function(**keywords)
+            except Retryable:
+                if (pause := self._pause(tries := tries + 1)) is None:
+                    raise
+            await asyncio.sleep(pause)
+
+    def run_blocking(
+        self, step: Step, keywords: dict[str, Any], loop: asyncio.AbstractEventLoop
+    ) -> Any:
+        tries = 0
+        while True:
+            try:
+                value = step.function(**keywords)
+                if isinstance(value, CoroutineType):  # A lambda around an async function.
+                    return asyncio.run_coroutine_threadsafe(value, loop).result()
+                return value
+            except Retryable:
+                if (pause := self._pause(tries := tries + 1)) is None:
+                    raise
+            time.sleep(pause)
+
+    def _pause(self, tries: int) -> float | None:
+        """How long to wait before another try, if there is to be one."""
+        pause: float = min(0.05 * 2**tries, 5) * random.uniform(0.5, 1)
+        in_time = time.monotonic() + pause < self.deadline
+        return pause if tries <= self.tool.retries and in_time else None
+
+
+def is_fault(error: BaseException) -> bool:
+    """Whether the tool broke, as against answering "no"."""
+    return isinstance(error, Retryable) or not isinstance(error, Refusal)
+
+
+def must_propagate(error: BaseException) -> bool:
+    """Whether our own caller is being stopped. A tool that raises SystemExit has merely crashed."""
+    if isinstance(error, asyncio.CancelledError):
+        task = asyncio.current_task()
+        return task is None or task.cancelling() > 0
+    return isinstance(error, KeyboardInterrupt | GeneratorExit)
+
+
+def report(error: BaseException, tool: str) -> str:
+    """Logs a crash in full, and gives the reference that is all the model learns of it."""
+    reference = fresh()[-10:]
+    log.error("%s failed (reference %s)", tool, reference, exc_info=error)
+    return reference
+
+
+def explain(error: BaseException, tool: str, *, untrusted: bool = False) -> Result:
+    """The result for a call that an exception stopped before it changed anything."""
+    if isinstance(error, Refusal):
+        text = encodable(str(error)) or f"The call was refused: {error.status}."
+        return Result(error.status, text, untrusted=untrusted)
+    if isinstance(error, Overdue):
+        return Result(Status.TIMEOUT, f"{tool} did not finish in time. Nothing was changed.")
+    if isinstance(error, StoreError):
+        log.warning("%s was refused: %s", tool, error)
+        return Result(
+            Status.UNAVAILABLE, f"{tool} cannot run now. Nothing was done. Try again later."
+        )
+    return Result(Status.FAILED, f"{tool} failed (reference {report(error, tool)}).")

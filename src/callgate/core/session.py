@@ -1,0 +1,205 @@
+"""One caller's view of a gate, and the path that every call takes."""
+
+import asyncio
+from collections.abc import Mapping
+from importlib import import_module
+from time import monotonic, time
+from typing import TYPE_CHECKING, Any
+
+from callgate.core import paging, reads, writes
+from callgate.core.blocking import run_sync, twin
+from callgate.core.caller import Caller
+from callgate.core.deadline import within
+from callgate.core.errors import Invalid, NotFound
+from callgate.core.proposal import Proposal, explain, must_propagate
+from callgate.core.result import OK, Result, Status
+from callgate.core.suggest import unknown_tool
+from callgate.core.text import label
+from callgate.core.ticket import UNATTENDED
+from callgate.core.tool import Tool, Toolset
+from callgate.store import Tx, policy, ticket_rows
+
+if TYPE_CHECKING:
+    from callgate.core.gate import Gate
+
+RawArguments = str | bytes | Mapping[str, Any] | None
+_DETAIL_CHARS = 500
+
+
+class Session:
+    """Made by `gate.session`. It holds no connection, so make one for each request."""
+
+    __slots__ = ("__weakref__", "_distrusted_until", "caller", "conversation", "gate", "only")
+
+    def __init__(
+        self, gate: "Gate", caller: Caller, conversation: str | None, only: frozenset[str] | None
+    ) -> None:
+        self.gate, self.caller, self.conversation, self.only = gate, caller, conversation, only
+        self._distrusted_until = 0.0
+
+    def tool(self, name: str) -> Tool | None:
+        """The tool, if this caller may see and call it."""
+        tool = self.gate.registry.callable.get(name)
+        if tool is None or (tool.roles and tool.roles.isdisjoint(self.caller.roles)):
+            return None
+        return tool if self.only is None or name in self.only or tool.builtin else None
+
+    def tools(self) -> Toolset:
+        """What to offer the model, in a fixed order, with `read_more` last."""
+        return self.gate.registry.visible(self)
+
+    async def call(
+        self,
+        name: str,
+        arguments: RawArguments = None,
+        id: str | None = None,
+        *,
+        turn: str | None = None,
+        key: str | None = None,
+        repeat_seconds: float = 0,
+    ) -> Result:
+        """Takes one call through the gate. Raises for nothing that a model or a tool can do.
+
+        A write with the same `id` and arguments as an earlier one is that call. Calls that share a
+        `turn` never join each other. `key` is a client's idempotency key, which no other call may
+        reuse. Without one, a write identical to the caller's latest is that call for
+        `repeat_seconds`.
+        """
+        gate, began = self.gate, monotonic()
+        tool = self.tool(name) if isinstance(name, str) else None
+        proposal = None
+        if id is not None and type(id) is not str:
+            id = str(id)
+        if began > gate.audit_log.due and not await gate.audit_log.has_room():
+            return Result(Status.UNAVAILABLE, "No call can run until the audit log is back.")
+        try:
+            if tool is None:
+                result = unknown_tool(name, self.tools())
+            else:
+                text, values = tool.arguments.parse(arguments)
+                proposal = Proposal(self, tool, id, text, values, began + tool.timeout)
+                if gate.lifespans.all and not gate.lifespans.are_open():
+                    await within(proposal.deadline, gate.start())
+                if tool.approval is UNATTENDED and not tool.is_write:
+                    result = await reads.read(proposal)
+                else:
+                    ask = writes.identify(proposal, turn, key, repeat_seconds)
+                    result = await writes.propose(proposal, ask)
+        except BaseException as error:
+            if must_propagate(error):
+                ran = proposal is not None and proposal.claimed
+                stopped = Result(Status.RUNNING, "", ticket="?") if ran else _CANCELLED
+                self._audit(name, tool, proposal, arguments, id, stopped, began)
+                raise
+            result = explain(error, label(name))
+        try:
+            if result.status is not OK and len(result.text) > gate.limits.result_chars:
+                result = await paging.bound(result, self, name)
+            if result.untrusted:
+                result = await self._once_distrusted(result)
+        finally:
+            self._audit(name, tool, proposal, arguments, id, result, began)
+        return result
+
+    def call_sync(
+        self, name: str, arguments: RawArguments = None, id: str | None = None, **options: Any
+    ) -> Result:
+        return run_sync(self.call(name, arguments, id, **options))
+
+    def _audit(
+        self,
+        name: str,
+        tool: Tool | None,
+        proposal: Proposal | None,
+        arguments: RawArguments,
+        id: str | None,
+        result: Result,
+        began: float,
+    ) -> None:
+        if tool is None:
+            name, kind, text = label(name), "unknown", self.gate.registry.masked(arguments)
+        elif proposal is None or tool.arguments.has_secrets:
+            kind, text = tool.kind, tool.arguments.masked(arguments)
+        else:
+            kind, text = tool.kind, proposal.text
+        if id is not None and not (len(id) < 200 and id.isprintable()):
+            id = label(id)
+        detail = None if result.status is OK else result.text[:_DETAIL_CHARS]
+        has_ticket = result.ticket is not None and tool is not None and not tool.builtin
+        entry = time(), monotonic() - began, id, text, detail
+        self.gate.audit_log.add((self, name, kind, result.status, has_ticket), entry)
+
+    def record(
+        self,
+        name: str,
+        status: str,
+        arguments: RawArguments = "",
+        id: str | None = None,
+        *,
+        kind: str | None = None,
+        detail: str | None = None,
+    ) -> None:
+        """Audits what did not go through `call`: a cut-off call, a server's tool, a resource."""
+        tool = self.gate.registry.callable.get(name)
+        text = tool.arguments.masked(arguments) if tool else self.gate.registry.masked(arguments)
+        entry = time(), None, id and label(id), text, detail and label(detail, _DETAIL_CHARS)
+        kind = kind or (tool.kind if tool else "unknown")
+        self.gate.audit_log.add((self, label(name), kind, status, False), entry)
+
+    async def distrust(self) -> None:
+        """Says that untrusted text has reached the model: unattended writes now need a person."""
+        if monotonic() > self._distrusted_until:
+            gate, began = self.gate, monotonic()
+            slack = min(60, gate.limits.distrust_seconds / 60)  # Saves a commit for each read.
+            seconds = gate.limits.distrust_seconds + slack
+            who = gate.name, self.caller, self.conversation
+            await gate.store.write(policy.distrust, *who, seconds)
+            self._distrusted_until = began + slack
+
+    async def _once_distrusted(self, result: Result) -> Result:
+        """Untrusted text is handed over only when the store knows of it."""
+        try:
+            await self.distrust()
+        except Exception as error:
+            if result.ticket is None:
+                return explain(error, "The tool")
+            return Result(result.status, "Its output cannot be shown now.", ticket=result.ticket)
+        return result
+
+    async def outcome(self, ticket: str) -> Result:
+        """What has become of one of this caller's tickets. Raises NotFound for any other."""
+        found = await self.gate.ticket(ticket)
+        if (found.caller.id, found.caller.tenant) != (self.caller.id, self.caller.tenant):
+            raise NotFound(f"There is no ticket {ticket:.80}.")
+        result = found.result
+        return await self._once_distrusted(result) if result.untrusted else result
+
+    outcome_sync = twin(outcome)
+
+    async def recorded(self, name: str, arguments: RawArguments, id: str) -> Result | None:
+        """What became of an interrupted call, or None if it never got a ticket. Runs nothing."""
+        if (tool := self.gate.tools.get(name)) is None:
+            return None
+        try:
+            ask = writes.identify(Proposal(self, tool, id, *tool.arguments.parse(arguments), 0))
+        except Invalid:
+            return None
+        while self.gate.runs.is_claiming(id):
+            await asyncio.sleep(0.002)
+
+        def find(tx: Tx) -> str | None:
+            tx.serialize(ask.draft.fingerprint)  # After any transaction that is opening it.
+            return ticket_rows.for_identity(tx, ask.identity)
+
+        ticket = await self.gate.store.write(find, durable=False)
+        return await self.outcome(ticket) if ticket else None
+
+    async def search(self, query: str, k: int = 10) -> list[Tool]:
+        """The `k` tools that best fit the query, of those that this caller may see."""
+        found: list[Tool] = await import_module("callgate.search").search(self, query, k)
+        return found
+
+    search_sync = twin(search)
+
+
+_CANCELLED = Result(Status.CANCELLED, "The call was cancelled, and had no effect.")

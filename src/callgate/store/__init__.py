@@ -1,0 +1,226 @@
+"""Where tickets, locks, pages and the audit are kept.
+
+A query is a plain function of a transaction, written once for SQLite and PostgreSQL. `Store` runs
+it on a thread. Writes that wait together share one commit, and so one flush to disk.
+"""
+
+import asyncio
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from time import monotonic
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from callgate.core.errors import DefinitionError, StoreError
+from callgate.core.loops import for_running_loop
+from callgate.core.threads import after_fork, pool
+from callgate.store.database import Database, Tx
+
+__all__ = ["PATIENCE_SECONDS", "Store", "Tx", "default_file", "locate"]
+
+T = TypeVar("T")
+Done = Callable[[Any, BaseException | None], object]
+PATIENCE_SECONDS = 5
+_BACKLOG = 4096
+_READERS = 4
+_POSTGRES = ("postgres://", "postgresql://")
+
+
+def default_file(gate: str) -> str:
+    from platformdirs import user_state_path
+
+    return str(user_state_path("callgate") / f"{quote(gate, safe='')}.db")
+
+
+def locate(gate: str, store: str | os.PathLike[str] | None) -> str:
+    """A URL, ":memory:" or an absolute path, so that a later `chdir` cannot move the store."""
+    location = os.fspath(store) if store is not None else os.environ.get("CALLGATE_STORE") or None
+    if location is None:
+        return default_file(gate)
+    if location == ":memory:" or location.startswith(_POSTGRES):
+        return location
+    if not location or "://" in location:
+        raise DefinitionError(
+            f'A store is a file path, ":memory:" or a postgresql:// URL, '
+            f"not {location.partition('://')[0]!r}."
+        )
+    return str(Path(location).expanduser().absolute())
+
+
+@dataclass(slots=True)
+class _Job:
+    query: Callable[..., Any]
+    args: tuple[Any, ...]
+    done: Done
+    durable: bool
+    give_up: float
+
+
+class _Queue:
+    """Jobs that wait for one of a few connections."""
+
+    def __init__(self, width: int, batch: int, run: Callable[[list[_Job]], None]) -> None:
+        self._free, self._batch, self._run = width, batch, run
+        self._jobs: deque[_Job] = deque()
+        self._guard = threading.Lock()
+
+    def put(self, job: _Job) -> None:
+        with self._guard:
+            stale = []
+            while self._jobs and self._jobs[0].give_up < monotonic():
+                stale.append(self._jobs.popleft())
+            if len(self._jobs) >= _BACKLOG:
+                stale.append(job)
+            else:
+                self._jobs.append(job)
+                if self._free:
+                    self._free -= 1
+                    pool.submit(self._drain)
+        for each in stale:
+            each.done(None, StoreError("The store cannot keep up."))
+
+    def _drain(self) -> None:
+        while True:
+            with self._guard:
+                jobs = [self._jobs.popleft() for _ in range(min(self._batch, len(self._jobs)))]
+                if not jobs:
+                    self._free += 1
+                    return
+            self._run(jobs)
+
+
+class Store:
+    """Opens at first use. Every fault of the database is raised as StoreError."""
+
+    def __init__(self, location: str) -> None:
+        self.location = location
+        self.is_postgres = location.startswith(_POSTGRES)
+        self._reset()
+        _stores.add(self)
+
+    def _reset(self) -> None:
+        self._opening = threading.RLock()
+        self._migrated = False
+        self._parts: tuple[Database, _Queue, _Queue] | None = None
+
+    def _open(self) -> tuple[Database, _Queue, _Queue]:
+        with self._opening:
+            if self._parts is None:
+                database: Database = (
+                    import_module("callgate.store.postgres").Postgres(self.location)
+                    if self.is_postgres
+                    else import_module("callgate.store.sqlite").SQLite(self.location)
+                )
+                self._parts = (
+                    database,
+                    _Queue(_READERS, 1, partial(self._run, False)),
+                    _Queue(database.writers, database.batch, partial(self._run, True)),
+                )
+            return self._parts
+
+    def database(self) -> Database:
+        """The migrated database, for code that is already on a thread of its own."""
+        database = (self._parts or self._open())[0]
+        if not self._migrated:
+            with self._opening:
+                if not self._migrated:
+                    import_module("callgate.store.migrate").migrate(database)
+                    self._migrated = True
+        return database
+
+    async def read(self, query: Callable[..., T], *args: Any) -> T:
+        return await self._ask(query, args, write=False, durable=False)
+
+    async def write(self, query: Callable[..., T], *args: Any, durable: bool = True) -> T:
+        """Returns once committed. After a StoreError or a cancel, it may still have committed."""
+        return await self._ask(query, args, write=True, durable=durable)
+
+    def submit(
+        self, query: Callable[..., Any], *args: Any, done: Done = lambda value, error: None
+    ) -> None:
+        """A durable write from any thread. `done` gets its value or its error, on a thread."""
+        self._put(_Job(query, args, done, True, monotonic() + PATIENCE_SECONDS), write=True)
+
+    def _put(self, job: _Job, *, write: bool) -> None:
+        _, reads, writes = self._parts or self._open()
+        (writes if write else reads).put(job)
+
+    async def _ask(
+        self, query: Callable[..., T], args: tuple[Any, ...], *, write: bool, durable: bool
+    ) -> T:
+        local = for_running_loop()
+        future: asyncio.Future[T] = local.loop.create_future()
+        done = partial(local.mailbox.post, future)
+        job = _Job(query, args, done, durable, monotonic() + PATIENCE_SECONDS)
+        self._put(job, write=write)
+        ring = partial(_too_slow, done)
+        local.alarms.set(ring, job.give_up)
+        try:
+            return await future
+        finally:
+            local.alarms.pending.pop(ring, None)
+            job.give_up = 0  # If it has not begun, it never will.
+
+    def _run(self, write: bool, jobs: list[_Job]) -> None:
+        outcomes: list[tuple[Any, BaseException | None]]
+        try:
+            durable = any(job.durable for job in jobs)
+            database = self.database()
+            with database.transaction(write=write, durable=durable) as tx:
+                if len(jobs) == 1:
+                    outcomes = [(_query(tx, jobs[0]), None)]
+                else:
+                    outcomes = [_apart(database, tx, job) for job in jobs]
+        except BaseException as error:
+            outcomes = [(None, error)] * len(jobs)
+        for job, outcome in zip(jobs, outcomes, strict=True):
+            job.done(*outcome)
+
+    def close(self) -> None:
+        """Closes the connections. A later query opens them again."""
+        if self._parts:
+            self._parts[0].close()
+
+
+def _too_slow(done: Done) -> None:
+    done(None, StoreError(f"The store did not answer within {PATIENCE_SECONDS} s."))
+
+
+def _query(tx: Tx, job: _Job) -> Any:
+    if job.give_up < monotonic():
+        raise StoreError("The store cannot keep up.")
+    return job.query(tx, *job.args)
+
+
+def _apart(database: Database, tx: Tx, job: _Job) -> tuple[Any, BaseException | None]:
+    """One job's own error undoes only that job. The database's errors undo the whole batch."""
+    tx.run("SAVEPOINT job")
+    try:
+        outcome: tuple[Any, BaseException | None] = _query(tx, job), None
+    except database.errors:
+        raise
+    except Exception as error:
+        tx.run("ROLLBACK TO SAVEPOINT job")
+        outcome = None, error
+    tx.run("RELEASE SAVEPOINT job")
+    return outcome
+
+
+_stores: weakref.WeakSet[Store] = weakref.WeakSet()
+_inherited: list[object] = []
+
+
+def _reopen_all() -> None:
+    for store in _stores:
+        _inherited.append(store._parts)  # Closing a parent's connection here would harm it.
+        store._reset()
+
+
+after_fork(_reopen_all)

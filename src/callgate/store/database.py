@@ -1,0 +1,70 @@
+"""The seam between the queries and a database. All of it blocks; `Store` keeps it off the loop."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+Row = tuple[Any, ...]
+_MOST_PARAMETERS = 32_000
+
+
+class Tx(Protocol):
+    """One transaction. SQL uses `?` for parameters, and must mean the same on every database."""
+
+    @property
+    def now(self) -> float:
+        """The store's clock, in seconds since the epoch. All processes agree on it."""
+
+    def run(self, sql: str, *parameters: Any) -> int:
+        """Returns how many rows changed."""
+
+    def all(self, sql: str, *parameters: Any) -> list[Row]: ...
+
+    def serialize(self, key: str) -> None:
+        """Waits until no other open transaction has passed this point with the same key."""
+
+    def scrub(self) -> None:
+        """Asks that what this transaction erased also leave the database's log files."""
+
+    def one(self, sql: str, *parameters: Any) -> Row | None:
+        rows = self.all(sql, *parameters)
+        return rows[0] if rows else None
+
+    def insert(
+        self, table: str, columns: Sequence[str], rows: Sequence[Row], conflict: str = ""
+    ) -> None:
+        """Many rows in few statements, since each statement hands the GIL over and back."""
+        head = f"INSERT INTO {table} ({', '.join(columns)}) VALUES "
+        done = 0
+        while left := min(len(rows) - done, _MOST_PARAMETERS // len(columns)):
+            size = 1 << (left.bit_length() - 1)  # Few distinct sizes stay in the statement cache.
+            values = [value for row in rows[done : done + size] for value in row]
+            self.run(f"{head}{', '.join([marks(columns)] * size)} {conflict}", *values)
+            done += size
+
+
+def marks(values: Sequence[object]) -> str:
+    """`(?, ?, ?)`, for as many parameters as there are values."""
+    return f"({', '.join('?' * len(values))})"
+
+
+def conditions(tests: Mapping[str, Any]) -> tuple[str, list[Any]]:
+    """Joins the SQL tests whose value is not None, as in `{"tool = ?": tool}`."""
+    given = {test: value for test, value in tests.items() if value is not None}
+    return " AND ".join(given), list(given.values())
+
+
+class Database(Protocol):
+    writers: int
+    """How many write transactions may be open at once."""
+    batch: int
+    """How many jobs may share one commit."""
+    types: Mapping[str, str]
+    """This database's spelling of the column types that differ."""
+    errors: tuple[type[Exception], ...]
+    """What its driver raises."""
+
+    def transaction(self, *, write: bool, durable: bool = True) -> AbstractContextManager[Tx]:
+        """Commits on a normal exit. Every fault of the database is a StoreError."""
+
+    def close(self) -> None: ...

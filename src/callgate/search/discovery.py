@@ -48,7 +48,9 @@ def _register(gate: "Gate") -> "tuple[Tool, Tool]":
     async def call_tool(
         name: Annotated[str, Field(description="The tool's name.")],
         arguments: Annotated[
-            dict[str, Any], Field(description="Its arguments, following its input_schema.")
+            dict[str, Any],
+            # Secret, since the audit of a malformed call cannot know the inner tool's secrets.
+            Field(description="As its input_schema asks.", json_schema_extra={"writeOnly": True}),
         ],
     ) -> str:
         """Call a tool that search_tools found."""

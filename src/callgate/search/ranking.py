@@ -1,0 +1,182 @@
+"""A search, from the query to the best tools that the caller may see."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+
+from callgate.core.errors import DefinitionError, MissingExtra, needs_extra
+from callgate.core.loops import for_running_loop
+from callgate.core.threads import in_thread
+
+with needs_extra("search"):
+    import numpy as np
+
+from callgate.search.lexical import Floats, Index, Rows, Scope
+from callgate.search.vectors import Vectors
+
+if TYPE_CHECKING:
+    from callgate.core.gate import Gate
+    from callgate.core.session import Session
+    from callgate.core.tool import Tool
+
+T = TypeVar("T")
+log = logging.getLogger("callgate")
+
+_QUERY_CHARS = 2000
+_EMBEDDED_CHARS = 1000  # About what a small model reads.
+_WORDS_WEIGHT = 0.6
+_WEAK_MATCH = 5  # Below this BM25 score even the best match is a stray word, and counts for less.
+_FEEDBACK_TOOLS, _FEEDBACK_WEIGHT = 3, 0.3
+
+
+async def search(session: "Session", query: str, k: int = 10) -> "list[Tool]":
+    """Up to `k` of the session's tools, best first."""
+    return [tool for tool, _ in await rank(session, query, k)]
+
+
+async def rank(session: "Session", query: str, k: int = 10) -> "list[tuple[Tool, float]]":
+    """Like `search`, with scores. They compare tools for one query, and mean nothing else."""
+    if not isinstance(query, str):
+        raise DefinitionError(f"A search query is a string, not {query!r:.80}.")
+    if not isinstance(k, int) or k < 0:
+        raise DefinitionError(f"k is how many tools to return, so it cannot be {k!r:.80}.")
+    gate = session.gate
+    if not gate.lifespans.are_open():
+        await gate.start()  # Mounted tools exist only after this.
+    version, toolset = gate.version, session.tools()
+    if (view := toolset.memo.get(__name__)) is None:
+        catalogue = _catalogue(gate)
+        view = toolset.memo[__name__] = await in_thread(
+            _view, catalogue, await catalogue.index.get(), toolset
+        )
+    query = _cut(query.strip(), _QUERY_CHARS)
+    if not (query and k and view.tools):
+        return []
+    scores = view.lexical.scores(query, view.scope)
+    if gate.embedder is not None:
+        scores = await _with_meaning(gate, view, query, scores)
+    if (named := view.places.get(query)) is not None:
+        scores[named] = scores.max() + 1
+    best = _best(scores, k)
+    found = [
+        (view.tools[place], score)
+        for place, score in zip(best.tolist(), scores[best].tolist(), strict=True)
+    ]
+    if gate.version != version:  # A tool may have gone while this waited.
+        return [(tool, score) for tool, score in found if session.tool(tool.name) is tool]
+    return found
+
+
+async def prepare(gate: "Gate") -> None:
+    """Indexes and embeds the gate's tools now, so that no search waits. Raises what goes wrong."""
+    await gate.start()
+    catalogue = _catalogue(gate)
+    await catalogue.index.get()
+    if gate.embedder is not None:
+        await catalogue.matrix.get()
+
+
+class _Once(Generic[T]):
+    """Work that all searches share. It goes on when they stop waiting, and again if it failed."""
+
+    def __init__(self, work: Callable[[], Awaitable[T]]) -> None:
+        self._work = work
+        self._task: asyncio.Task[None] | None = None
+        self._value: T | None = None
+
+    async def get(self) -> T:
+        while self._value is None:
+            local, task = for_running_loop(), self._task
+            # Another loop's task cannot be awaited here, and that loop may never run again.
+            if task is None or task.done() or task.get_loop() is not local.loop:
+                task = self._task = local.loop.create_task(self._run())
+                local.keep(task)
+            await asyncio.shield(task)
+        return self._value
+
+    async def _run(self) -> None:
+        self._value = await self._work()
+
+
+class _Catalogue:
+    """One version of a gate's tools, and what is worked out from them."""
+
+    def __init__(self, gate: "Gate") -> None:
+        self.version = gate.version
+        self.tools = tools = tuple(gate.tools.values())
+        self.index = _Once(lambda: in_thread(Index, tools))
+        self.matrix = _Once(lambda: _vectors(gate).of_tools(tools))
+
+
+class _View(NamedTuple):
+    """A catalogue as one caller sees it."""
+
+    catalogue: _Catalogue
+    lexical: Index
+    scope: Scope
+    tools: "list[Tool]"
+    places: dict[str, int]
+
+
+def _catalogue(gate: "Gate") -> _Catalogue:
+    catalogue: _Catalogue | None = gate.memo.get(__name__)
+    if catalogue is None or catalogue.version != gate.version:
+        catalogue = gate.memo[__name__] = _Catalogue(gate)
+    return catalogue
+
+
+def _vectors(gate: "Gate") -> Vectors:
+    if Vectors.__module__ not in gate.memo:
+        gate.memo[Vectors.__module__] = Vectors(gate.embedder)
+    vectors: Vectors = gate.memo[Vectors.__module__]
+    return vectors
+
+
+def _view(catalogue: _Catalogue, index: Index, visible: "tuple[Tool, ...]") -> _View:
+    allowed = set(visible)
+    rows = [row for row, tool in enumerate(catalogue.tools) if tool in allowed]
+    tools = [catalogue.tools[row] for row in rows]
+    places = {tool.name: place for place, tool in enumerate(tools)}
+    return _View(catalogue, index, index.scope(np.array(rows, np.intp)), tools, places)
+
+
+def _cut(text: str, limit: int) -> str:
+    """The request in a long message is at its start or its end, around what was pasted."""
+    return text if len(text) <= limit else f"{text[: limit // 2]} {text[-limit // 2 :]}"
+
+
+def _best(scores: Floats, k: int) -> Rows:
+    """The places of the `k` highest scores above 0. Ties go to the tool that came first."""
+    least = np.partition(scores, -k)[-k] if k < len(scores) else 0
+    (places,) = (scores >= least if least > 0 else scores > 0).nonzero()
+    return places[(-scores[places]).argsort(kind="stable")[:k]]
+
+
+async def _with_meaning(gate: "Gate", view: _View, query: str, words: Floats) -> Floats:
+    """Blends in the embeddings. An embedder that is down or slow leaves the scores by words."""
+    try:
+        # Half, so that `search_tools` still answers within its own deadline.
+        async with asyncio.timeout(gate.limits.timeout / 2):
+            matrix = await view.catalogue.matrix.get()
+            (vector,) = await _vectors(gate).of_texts([_cut(query, _EMBEDDED_CHARS)])
+    except (DefinitionError, MissingExtra):
+        raise
+    except Exception as error:
+        log.warning("This search used words alone, since embedding gave %r.", error)
+        return words
+    return await in_thread(_blend, matrix, view.scope.rows, vector, words)
+
+
+def _blend(matrix: Floats, rows: Rows, vector: Floats, words: Floats) -> Floats:
+    words = _WORDS_WEIGHT * words / (_WEAK_MATCH + words.max())
+
+    def scores(meaning: Floats) -> Floats:
+        # vecdot stays on this thread, where a matrix product would wake BLAS's spinning pool.
+        near: Floats = np.vecdot(matrix, meaning)[rows]
+        # Stretched, since models differ in how far apart their cosines lie, and kept above 0.
+        return words + (near - near.min()) / (np.ptp(near) or 1) + 1e-6
+
+    # The best tools lend the query their wording, which draws in others that are like them.
+    leaders = rows[_best(scores(vector), _FEEDBACK_TOOLS)]
+    return scores(vector + _FEEDBACK_WEIGHT * matrix[leaders].mean(axis=0))

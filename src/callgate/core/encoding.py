@@ -1,0 +1,112 @@
+"""Writes any ordinary Python value as compact JSON, with its images set aside."""
+
+import json
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import msgspec
+from pydantic_core import SchemaSerializer
+
+from callgate.core.result import Image
+
+CONFIG: Any = {"ser_json_bytes": "base64", "ser_json_inf_nan": "null"}
+ANY = SchemaSerializer({"type": "any"}, CONFIG)
+
+
+class Images(list[Image]):
+    """The images met while one value is written."""
+
+    __slots__ = ()
+
+    def plain(self, value: Any) -> Any:
+        """Stands in for what pydantic cannot write. An object's attributes are never guessed."""
+        if isinstance(value, Image):
+            # A union may write the same member twice.
+            if not self or self[-1] is not value:
+                self.append(value)
+            return f"[image {len(self)}: {value.media_type}, {len(value.data):,} bytes]"
+        if isinstance(value, msgspec.Struct):
+            return msgspec.structs.asdict(value)
+        if (row := as_dict(value)) is not None:
+            return row
+        if isinstance(value, memoryview):
+            return bytes(value)
+        if hasattr(value, "tolist"):  # NumPy's arrays and scalars.
+            return value.tolist()
+        if isinstance(value, Iterable):
+            return list(value)
+        raise TypeError(f"A {type(value).__name__} has no JSON form. Give the tool a return type.")
+
+
+def as_dict(value: Any) -> dict[Any, Any] | None:
+    """A mapping or a database row as a dict."""
+    value = getattr(value, "_mapping", value)  # SQLAlchemy's rows.
+    return dict(value) if hasattr(type(value), "keys") else None
+
+
+def well_formed(text: str) -> str:
+    """Replaces lone surrogates, which no store or provider takes."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text
+
+
+def encode(
+    serializer: SchemaSerializer,
+    value: Any,
+    images: Images,
+    refit: Callable[[Any], Any] | None = None,
+) -> str:
+    """`refit` validates a value again, for instances whose fields were never checked."""
+    try:
+        return serializer.to_json(
+            value, by_alias=True, warnings="error", fallback=images.plain, context=images
+        ).decode()
+    except (ValueError, TypeError) as error:
+        if _holds_iterator(value):
+            raise  # It is partly used up, so a second try would drop items.
+        if refit and "surrogates" not in str(error):
+            value = refit(value)
+    images.clear()
+    data = serializer.to_python(
+        value, mode="json", by_alias=True, warnings="error", fallback=images.plain, context=images
+    )
+    lenient = json.dumps(data, ensure_ascii=False)
+    return ANY.to_json(json.loads(well_formed(lenient))).decode()
+
+
+def _holds_iterator(value: Any) -> bool:
+    found, seen = [value], set()
+    for each in found:
+        if isinstance(each, str | int | float | type) or id(each) in seen:
+            continue
+        seen.add(id(each))
+        if isinstance(each, Iterator):
+            return True
+        if isinstance(each, Mapping):
+            found.extend(each.values())
+        elif isinstance(each, list | tuple | set | frozenset | deque):
+            found.extend(each)
+        else:
+            fields = getattr(each, "__dataclass_fields__", None) or getattr(each, "__dict__", ())
+            found.extend(getattr(each, name, None) for name in fields)
+    return False
+
+
+def _image_schema(source: Any, handler: Any) -> Any:
+    from pydantic_core import core_schema
+
+    def placeholder(image: Image, info: Any) -> Any:
+        return (info.context if isinstance(info.context, Images) else Images()).plain(image)
+
+    written = core_schema.plain_serializer_function_ser_schema(
+        placeholder, info_arg=True, return_schema=core_schema.str_schema(), when_used="json"
+    )
+    return core_schema.is_instance_schema(Image, serialization=written)
+
+
+# Set here, so that the module that defines Image stays free of pydantic.
+Image.__get_pydantic_core_schema__ = staticmethod(_image_schema)  # type: ignore[attr-defined]

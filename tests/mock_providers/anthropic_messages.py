@@ -20,6 +20,7 @@ STOPS = {
 NEVER_FORCED = re.compile(r"claude-((opus|sonnet)-5-[56]|(fable|mythos)-5-[12])")
 BINDS_THINKING = re.compile(r"claude-((opus|sonnet)-5-[56]|fable-5-[12]|mythos-5-2|haiku-5-5)")
 THINKS = re.compile(r"claude-\w+-5")
+INLINE_SYSTEM = re.compile(r"claude-(\w+-5|opus-4-8)")
 NO_STRICT = re.compile(r"claude-(3|(opus|sonnet)-4-(0|2025))")
 TOOL = """name description input_schema strict defer_loading cache_control input_examples type
     eager_input_streaming allowed_callers"""
@@ -106,7 +107,8 @@ def check_messages(request):
     turns = []  # The API joins neighbours of the same role.
     for message in request.body["messages"]:
         only_keys(message, "role content", "messages")
-        need(message["role"] in ("user", "assistant"), f"bad role {message['role']}")
+        roles = ("user", "assistant", *["system"] * bool(INLINE_SYSTEM.match(request.model)))
+        need(message["role"] in roles, f"role {message['role']} is not supported on this model")
         need(message["content"], "messages must have non-empty content")
         if not turns or turns[-1][0] != message["role"]:
             turns.append((message["role"], []))

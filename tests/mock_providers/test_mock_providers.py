@@ -2,6 +2,7 @@
 # ruff: noqa: F811
 
 import json
+import re
 
 import httpx2
 import jsonschema
@@ -213,7 +214,8 @@ def test_histories_that_the_real_services_accepted_are_accepted(shared):
                 if record["api"] == "gemini"
                 else record["next_request"]
             )
-            apis[record["api"]](Request(record["api"], "gemini-3", body, False))
+            model = body.get("model") or re.search(r"gemini-\d", str(record["response"]))[0]
+            apis[record["api"]](Request(record["api"], model, body, False))
             seen.add(record["api"])
     assert seen == set(apis)
 

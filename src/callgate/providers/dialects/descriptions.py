@@ -1,26 +1,24 @@
 """The text that tells a model what a tool is for."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
+from callgate.providers.dialects.definition import Definition
 from callgate.providers.dialects.normal import Schema
 from callgate.providers.dialects.shapes import alternatives, types
-
-if TYPE_CHECKING:
-    from callgate.core.tool import Tool
 
 STYLES = ("prose", "structured")
 
 
-def describe(tool: "Tool", plain: Schema, style: str, examples: Sequence[Any]) -> str:
+def describe(tool: Definition, plain: Schema, style: str, examples: Sequence[Any]) -> str:
     lines = _labelled(tool, plain) if style == "structured" else [tool.description]
     lines += [f"Example: {msgspec.json.encode(each).decode()}" for each in examples]
     return "\n".join(filter(None, lines))
 
 
-def _labelled(tool: "Tool", plain: Schema) -> list[str]:
+def _labelled(tool: Definition, plain: Schema) -> list[str]:
     purpose, _, notes = tool.description.strip().partition("\n\n")
     required = plain.get("required", ())
     arguments: dict[bool, list[str]] = {True: [], False: []}

@@ -89,7 +89,7 @@ class _Writer:
 
     def keeps(self, key: str, value: Any, path: str) -> bool:
         rules = self.rules
-        if not path and key in _NOT_AT_ROOT:
+        if key == "allOf" or (not path and key in _NOT_AT_ROOT):
             return False
         if key == "pattern" and rules.simple_patterns and not is_simple(value):
             return False
@@ -271,7 +271,10 @@ def _is_open(node: Schema) -> bool:
 
 def _check_closable(node: Schema, cut: Schema, path: str) -> None:
     listed = node.get("properties")
-    says_nothing = (listed is None or (path and not listed)) and "additionalProperties" not in node
+    # JSON Schema leaves objects open unless told. One that requires a key is taken as a record
+    # all the same; a nested one that requires none is often a bag, with its keys as samples.
+    is_bag = listed is None or bool(path and not node.get("required"))
+    says_nothing = is_bag and not {"additionalProperties", "unevaluatedProperties"} & node.keys()
     conditions = {key: each[key] for each in (node, cut) for key in _CONDITIONS if key in each}
     named = {
         name

@@ -144,6 +144,8 @@ def merge(first: Schema, second: Schema) -> Schema:
                 name: merge(node[key][name], value[name]) for name in value if name in node[key]
             }
             node[key] = {**node[key], **value, **both}
+        elif key == "type" and (shared := _shared_types(node[key], value)):
+            node[key] = shared[0] if len(shared) == 1 else shared
         elif key == "items":
             node[key] = merge(node[key], value)
         elif key == "required":
@@ -155,6 +157,14 @@ def merge(first: Schema, second: Schema) -> Schema:
     if rest:
         node["allOf"] = [*node.get("allOf", ()), rest]
     return node
+
+
+def _shared_types(*declared: str | list[str]) -> list[str]:
+    first, second = ([each] if isinstance(each, str) else each for each in declared)
+    shared = [kind for kind in first if kind in second]
+    whole = {"integer", "number"}
+    mixed = "number" not in shared and whole.intersection(first) and whole.intersection(second)
+    return list(dict.fromkeys([*shared, "integer"])) if mixed else shared
 
 
 def subschemas(node: Schema) -> Iterator[Schema]:

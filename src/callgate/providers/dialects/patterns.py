@@ -5,24 +5,38 @@ import re
 _CLASSES = {r"\d": "0-9", r"\w": "A-Za-z0-9_"}
 _TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|\(\?.?|\{\d+,?\d*\}\??|[*+?][?+]?|.", re.DOTALL)
 _ESCAPE = re.compile(r"\\.", re.DOTALL)
+_MEMBER = re.compile(r"(?:\\.|[^\\])(?:-(?:\\.|[^\\]))?", re.DOTALL)
 _MOST_REPEATS = 256
 
 
 def spell_classes(pattern: str) -> str:
-    r"""Writes `\d` and `\w` out. llama.cpp drops its whole grammar when it meets one."""
+    r"""Writes `\d` and `\w` out, and removes needless escapes.
 
-    def spell(match: re.Match[str]) -> str:
-        token = match[0]
-        if token[0] == "[":
-            # A dash beside a class escape is a literal, and must not become a range.
-            if re.search(r"[^\[^]-\\[dw]|\\[dw]-[^\]]", token):
-                return token
-            return _ESCAPE.sub(lambda escape: _CLASSES.get(escape[0], escape[0]), token)
-        if token.lower() in _CLASSES:
-            return f"[{'^' * token[1].isupper()}{_CLASSES[token.lower()]}]"
-        return token
+    llama.cpp stops constraining the whole call when it meets an escape that it does not know.
+    """
+    return _TOKEN.sub(lambda match: _spell(match[0]), pattern)
 
-    return _TOKEN.sub(spell, pattern)
+
+def _spell(token: str) -> str:
+    if token[0] == "[":
+        return _spell_set(token)
+    if token.lower() in _CLASSES:
+        return f"[{'^' * token[1].isupper()}{_CLASSES[token.lower()]}]"
+    return token[1] if len(token) == 2 and token[0] == "\\" and token[1] in "-/_@:#" else token
+
+
+def _spell_set(token: str) -> str:
+    opening = "[^" if token.startswith("[^") else "["
+    members = _MEMBER.findall(token[len(opening) : -1])
+    if not members or any("\\" in each and len(each) > 2 for each in members):
+        return token  # A range with an escaped end is left alone.
+    dash = "-" if {"-", r"\-"}.intersection(members) else ""  # Last, it cannot make a range.
+    spelled = "".join(
+        _CLASSES.get(each, each[-1] if each[-1] in ".+*?/_@:#$(){}|" and len(each) == 2 else each)
+        for each in members
+        if each not in ("-", r"\-")
+    )
+    return token if spelled.startswith("^") else f"{opening}{spelled}{dash}]"
 
 
 def is_simple(pattern: str) -> bool:
@@ -42,11 +56,10 @@ def _is_simple_token(token: str) -> bool:
     if len(token) == 1:
         return token not in '^$[]{}"'
     if token[0] == "[":
-        return token not in ("[]", "[^]") and all(
-            escape[1] in "[]\\" for escape in _ESCAPE.findall(token)
-        )
+        known = all(escape[1] in "[]" for escape in _ESCAPE.findall(token))
+        return known and '"' not in token and token not in ("[]", "[^]")
     if token[0] == "\\":
         return token[1] in "^$.[]()|{}*+?"
     if token[0] == "{" and token[-1] == "}":
         return all(len(n) < 4 and int(n) <= _MOST_REPEATS for n in re.findall(r"\d+", token))
-    return False
+    return token == "(?:"

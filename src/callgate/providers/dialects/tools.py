@@ -3,29 +3,27 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jsonschema_rs
 import msgspec
 from pydantic_core import to_jsonable_python
 
 from callgate.core.errors import DefinitionError
+from callgate.providers.dialects.definition import Definition, plain_schema
 from callgate.providers.dialects.descriptions import STYLES, describe
 from callgate.providers.dialects.lowering import Dropped, Lowered, Unfit, lower
 from callgate.providers.dialects.names import wire_argument, wire_name
-from callgate.providers.dialects.normal import Schema, normalise
+from callgate.providers.dialects.normal import Schema
 from callgate.providers.dialects.output import OutputFormat
 from callgate.providers.dialects.rules import Rules, dialect_of
 from callgate.providers.dialects.undoing import edit_json, rename
-
-if TYPE_CHECKING:
-    from callgate.core.tool import Tool
 
 _MOST_KEPT = 64  # Offers for one list of tools, so that changing options cannot fill memory.
 
 
 def offer(
-    tools: Sequence["Tool"],
+    tools: Sequence[Definition],
     api: str,
     *,
     model: str | None = None,
@@ -61,7 +59,7 @@ class Offer:
 
     def __init__(
         self,
-        tools: Sequence["Tool"],
+        tools: Sequence[Definition],
         api: str,
         model: str | None,
         strict: bool,
@@ -183,7 +181,7 @@ class Offer:
             self._entry(tool, forms[name]) for name, tool in self._tools.items() if name in forms
         ]
 
-    def _entry(self, tool: "Tool", form: Lowered) -> _Entry:
+    def _entry(self, tool: Definition, form: Lowered) -> _Entry:
         strict = self._rules is not None and tool.name not in self.loose
         deferred = tool.name in self._deferred
         key = (_Entry, self.api, strict, deferred, self._examples, self._style)
@@ -192,7 +190,7 @@ class Offer:
             entry = tool.memo[key] = _Entry(definition, msgspec.json.encode(definition))
         return entry
 
-    def _define(self, tool: "Tool", schema: Schema, strict: bool, deferred: bool) -> Schema:
+    def _define(self, tool: Definition, schema: Schema, strict: bool, deferred: bool) -> Schema:
         examples = to_jsonable_python(tool.examples) if self._examples and tool.examples else []
         native = []
         if self.api == "anthropic_messages" and examples:
@@ -215,14 +213,7 @@ class Offer:
         return {"type": "function", **definition, "parameters": schema, "strict": strict, **given}
 
 
-def plain_schema(tool: "Tool") -> Schema:
-    """A tool's schema in the plain form."""
-    if (plain := tool.memo.get(normalise)) is None:
-        plain = tool.memo[normalise] = normalise(tool.schema)
-    return plain
-
-
-def _lowered(tool: "Tool", rules: Rules) -> Lowered | str:
+def _lowered(tool: Definition, rules: Rules) -> Lowered | str:
     """A tool's schema under these rules, or the reason why there is none."""
     if (form := tool.memo.get(rules)) is None:
         try:
@@ -257,7 +248,7 @@ def _with_plain_arguments(form: Lowered) -> Lowered:
     return replace(form, schema=schema, renamed=names)
 
 
-def _renamed(tool: "Tool") -> dict[str, str]:
+def _renamed(tool: Definition) -> dict[str, str]:
     """The arguments that Anthropic knows by another name."""
     form = _lowered(tool, dialect_of("anthropic_messages").loose)
     return form.renamed if isinstance(form, Lowered) else {}

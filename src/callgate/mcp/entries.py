@@ -1,0 +1,112 @@
+"""A gate's resources and prompts, and which of them each caller sees."""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mcp.shared.uri_template import InvalidUriTemplate, UriTemplate
+from mcp_types import PromptArgument
+
+from callgate.core.caller import Caller
+from callgate.core.errors import DefinitionError
+from callgate.core.gate import Gate
+from callgate.core.session import Session
+
+Completer = Callable[[Session, str, str, dict[str, str]], Awaitable[Iterable[str]]]
+"""Takes the argument's name, what has been typed of it, and the other arguments."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Resource:
+    uri: str
+    """A URI, or an RFC 6570 template."""
+    name: str
+    read: Callable[[Session, str, dict[str, Any]], Awaitable[Any]]
+    """Takes the URI and its variables. Gives text, bytes, an Image or a list of SDK contents."""
+    description: str = ""
+    mime_type: str | None = None
+    roles: frozenset[str] = frozenset()
+    untrusted: bool = False
+    complete: Completer | None = None
+    timeout: float | None = None
+    check: Callable[[Session, dict[str, Any]], Awaitable[object]] | None = None
+    """Refuses a subscription that `read` would refuse, without reading."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Prompt:
+    name: str
+    get: Callable[[Session, dict[str, str]], Awaitable[Any]]
+    """Gives text, or a list of texts, Images and SDK messages."""
+    description: str = ""
+    arguments: Sequence[PromptArgument] = ()
+    roles: frozenset[str] = frozenset()
+    untrusted: bool = False
+    complete: Completer | None = None
+    timeout: float | None = None
+
+
+def may_see(caller: Caller, entry: Resource | Prompt) -> bool:
+    return not entry.roles or not entry.roles.isdisjoint(caller.roles)
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.resources: dict[str, Resource] = {}
+        self.prompts: dict[str, Prompt] = {}
+        self.templates: dict[str, UriTemplate] = {}
+        self.resources_version = self.prompts_version = 0
+        self.listeners: list[Callable[[str], object]] = []
+
+    def add(self, entry: Resource | Prompt) -> None:
+        if isinstance(entry, Prompt):
+            if entry.name in self.prompts:
+                raise DefinitionError(f"{entry.name}: another prompt has this name.")
+            self.prompts[entry.name] = entry
+            self.prompts_version += 1
+            return
+        if entry.uri in self.resources:
+            raise DefinitionError(f"{entry.uri}: another resource has this URI.")
+        if template := template_in(entry.uri):
+            self.templates[entry.uri] = template
+        self.resources[entry.uri] = entry
+        self.resources_version += 1
+
+    def remove(self, entry: Resource | Prompt) -> None:
+        if isinstance(entry, Prompt):
+            del self.prompts[entry.name]
+            self.prompts_version += 1
+        else:
+            self.templates.pop(entry.uri, None)
+            del self.resources[entry.uri]
+            self.resources_version += 1
+
+    def updated(self, uri: str) -> None:
+        """Tells this process's subscribers that a resource has changed. Any thread may call it."""
+        for listener in list(self.listeners):
+            listener(uri)
+
+    def find(self, uri: str) -> tuple[Resource, dict[str, Any]] | None:
+        """The same for every caller, so that a wider template is no way round a narrower one."""
+        if uri in self.resources and uri not in self.templates:
+            return self.resources[uri], {}
+        fitting = [
+            (self.resources[key], variables)
+            for key, template in list(self.templates.items())
+            if (variables := template.match(uri)) is not None
+        ]
+        # The narrowest template is the one whose variables hold the least of the URI.
+        return min(fitting, key=lambda each: len("".join(map(str, each[1].values()))), default=None)
+
+
+def template_in(uri: str) -> UriTemplate | None:
+    try:
+        return UriTemplate.parse(uri) if "{" in uri else None
+    except InvalidUriTemplate as error:
+        raise DefinitionError(f"{uri} is not a URI template: {error}.") from None
+
+
+def catalog(gate: Gate) -> Catalog:
+    """The resources and prompts that this gate serves over MCP."""
+    found: Catalog = gate.memo.get(Catalog) or gate.memo.setdefault(Catalog, Catalog())
+    return found

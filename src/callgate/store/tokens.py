@@ -1,0 +1,49 @@
+"""Bearer tokens as rows. Only a digest of each secret is kept."""
+
+from dataclasses import dataclass
+
+from callgate.core.caller import Caller
+from callgate.store.database import Row, Tx
+
+_COLUMNS = ("id", "packed_caller", "decides", "note", "created", "expires")
+_LIVE = f"SELECT {', '.join(_COLUMNS)} FROM tokens WHERE gate = ? AND expires > ?"
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    """All that is known of a token once its secret has been handed over."""
+
+    id: str
+    caller: Caller
+    decides: bool
+    note: str
+    created: float
+    expires: float
+
+
+def _token(row: Row) -> Token:
+    id, caller, decides, note, created, expires = row
+    return Token(id, Caller.unpack(caller), bool(decides), note, created, expires)
+
+
+def insert(
+    tx: Tx, gate: str, digest: str, caller: Caller, decides: bool, note: str, seconds: float
+) -> None:
+    tx.run("DELETE FROM tokens WHERE expires <= ?", tx.now)
+    row = digest[:12], caller.packed, int(decides), note, tx.now, tx.now + seconds, gate, digest
+    tx.insert("tokens", (*_COLUMNS, "gate", "digest"), [row])
+
+
+def find(tx: Tx, gate: str, digest: str) -> Token | None:
+    row = tx.one(f"{_LIVE} AND digest = ?", gate, tx.now, digest)
+    return _token(row) if row else None
+
+
+def live(tx: Tx, gate: str) -> list[Token]:
+    return [_token(row) for row in tx.all(f"{_LIVE} ORDER BY created, id", gate, tx.now)]
+
+
+def remove(tx: Tx, gate: str, id: str, digest: str) -> bool:
+    return (
+        tx.run("DELETE FROM tokens WHERE gate = ? AND (id = ? OR digest = ?)", gate, id, digest) > 0
+    )

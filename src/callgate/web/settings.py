@@ -1,0 +1,81 @@
+"""How a gate is served. The same settings come from Python, a config file or the command line."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from importlib import import_module
+from typing import Annotated, Any, TypeVar
+from urllib.parse import urlsplit
+
+import msgspec
+
+from callgate.core.errors import DefinitionError
+from callgate.core.gate import Gate
+
+S = TypeVar("S", bound=msgspec.Struct)
+Count = Annotated[int, msgspec.Meta(gt=0)]
+Seconds = Annotated[float, msgspec.Meta(ge=0, lt=1e9)]
+LOOPBACK = frozenset({"localhost", "127.0.0.1", "::1"})
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    auth: tuple[Any, ...] = ()
+    """Authenticators that are asked when a token is not one of the gate's own."""
+    url: str | None = None
+    """Where clients reach the app, if that is not a loopback address."""
+    hosts: tuple[str, ...] = ()
+    origins: tuple[str, ...] = ()
+    mcp: bool = True
+    console: bool = True
+    instructions: str | None = None
+    search: bool = False
+    pinned: tuple[str, ...] = ()
+    elicit: bool = True
+    body_bytes: Count = 4 * 2**20
+    in_flight: Count = 2048
+    in_flight_per_caller: Count = 256
+    repeat_seconds: Seconds = 60
+    recover_seconds: Seconds = 10
+
+    def __post_init__(self) -> None:
+        for address in filter(None, (self.url, *self.origins)):
+            parts = urlsplit(address)
+            if not (parts.scheme and parts.hostname and address.isascii()) or "*" in address:
+                raise ValueError(f"{address!r} is not an address like https://tools.example.com")
+        for host in self.hosts:
+            if not host or "/" in host:
+                raise ValueError(f"{host!r} is not a host name like tools.example.com")
+        if not all(map(callable, self.auth)):
+            raise ValueError("auth takes a Jwt, or an async function from a token to a Grant")
+
+
+def configure(gate: Gate, **settings: Any) -> None:
+    """Keeps settings with the gate, for `callgate serve` and `create_app`."""
+    gate.memo[Settings] = settings_for(gate, settings)
+
+
+def settings_for(gate: Gate, given: Mapping[str, Any]) -> Settings:
+    """What was configured, with `given` laid over it."""
+    merged = msgspec.structs.asdict(gate.memo.get(Settings) or Settings()) | dict(given)
+    auth = merged["auth"] or ()
+    merged["auth"] = [
+        import_module("callgate.web.jwts").Jwt(**each) if isinstance(each, Mapping) else each
+        for each in (auth if isinstance(auth, list | tuple) else [auth])
+    ]
+    return checked(Settings, merged, "The server's settings")
+
+
+def checked(kind: type[S], given: Mapping[str, Any], what: str) -> S:
+    """Builds a struct from a person's values. A lone string does for a list of one."""
+    fields = {each.name: each for each in msgspec.structs.fields(kind)}
+    values = {}
+    for name, value in given.items():
+        if name not in fields:
+            near = get_close_matches(name, fields, 1)
+            hint = f'Did you mean "{near[0]}"?' if near else f"There are: {', '.join(fields)}."
+            raise DefinitionError(f'{what}: there is no setting "{name}". {hint}')
+        is_list = isinstance(fields[name].default, tuple)
+        values[name] = [value] if is_list and isinstance(value, str) else value
+    try:
+        return msgspec.convert(values, kind)
+    except msgspec.ValidationError as error:
+        raise DefinitionError(f"{what}: {str(error).replace('`$.', '`')}.") from None

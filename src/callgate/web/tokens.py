@@ -1,0 +1,80 @@
+"""What a bearer token allows, and the tokens that a gate issues itself."""
+
+import hashlib
+import secrets
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from callgate.core.blocking import twin
+from callgate.core.caller import Caller
+from callgate.core.errors import DefinitionError
+from callgate.core.gate import Gate
+from callgate.core.text import label
+from callgate.store import tokens
+from callgate.store.tokens import Token
+
+_PREFIX = "cg_"
+DEFAULT_SECONDS = 30 * 86_400
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    """A token calls tools or decides tickets, never both: a model must not approve itself."""
+
+    caller: Caller
+    decides: bool = False
+    expires: float | None = None
+    """Seconds since the epoch."""
+
+
+Authenticator = Callable[[str], Awaitable[Grant | None]]
+"""Takes the bearer token, or "" if none came. Gives None for one that it does not know."""
+
+
+def _digest(secret: str) -> str:
+    # 256 random bits cannot be guessed, so a slow hash would add nothing.
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    """A gate's own tokens, in its store. An instance is an authenticator."""
+
+    gate: Gate
+
+    async def __call__(self, secret: str) -> Grant | None:
+        if not secret.startswith(_PREFIX):
+            return None
+        found = await self.gate.store.read(tokens.find, self.gate.name, _digest(secret))
+        return Grant(found.caller, found.decides, found.expires) if found else None
+
+    async def create(
+        self,
+        caller: Caller,
+        *,
+        decides: bool = False,
+        seconds: float = DEFAULT_SECONDS,
+        note: str = "",
+    ) -> str:
+        """Returns the secret. It cannot be shown again."""
+        if not isinstance(caller, Caller):
+            raise DefinitionError(f"Pass a Caller, as in Caller('user_1'), not {caller!r:.80}.")
+        if not 0 < seconds < 1e10:
+            raise DefinitionError(f"A token must last a positive time, not {seconds!r} seconds.")
+        secret = _PREFIX + secrets.token_hex(32)
+        row = _digest(secret), caller, decides, label(note), seconds
+        await self.gate.store.write(tokens.insert, self.gate.name, *row)
+        return secret
+
+    async def all(self) -> list[Token]:
+        """Those that still work, oldest first."""
+        return await self.gate.store.read(tokens.live, self.gate.name)
+
+    async def revoke(self, token: str) -> bool:
+        """Takes an id or a secret, and says whether there was such a token."""
+        asked = label(token), _digest(token)
+        return await self.gate.store.write(tokens.remove, self.gate.name, *asked)
+
+    create_sync = twin(create)
+    all_sync = twin(all)
+    revoke_sync = twin(revoke)

@@ -6,6 +6,7 @@ it on a thread. Writes that wait together share one commit, and so one flush to 
 
 import asyncio
 import os
+import re
 import threading
 import weakref
 from collections import deque
@@ -21,7 +22,7 @@ from urllib.parse import quote
 from callgate.core.errors import DefinitionError, StoreError
 from callgate.core.loops import for_running_loop
 from callgate.core.threads import after_fork, pool
-from callgate.store.database import Database, Tx
+from callgate.store.database import Conflict, Database, Tx
 
 __all__ = ["PATIENCE_SECONDS", "Store", "Tx", "default_file", "locate"]
 
@@ -30,6 +31,9 @@ Done = Callable[[Any, BaseException | None], object]
 PATIENCE_SECONDS = 5
 _BACKLOG = 4096
 _READERS = 4
+_LONG_LINE, _LONG_WAIT_SECONDS = 64, 1
+_STALL_SECONDS = 2.5
+_TRIES = 3
 _POSTGRES = ("postgres://", "postgresql://")
 
 
@@ -46,6 +50,8 @@ def locate(gate: str, store: str | os.PathLike[str] | None) -> str:
         return default_file(gate)
     if location == ":memory:" or location.startswith(_POSTGRES):
         return location
+    if re.search(r"(^|\s)(host|dbname|password)\s*=", location):
+        raise DefinitionError("Give PostgreSQL's settings as a URL: postgresql://user@host/name.")
     if not location or "://" in location:
         raise DefinitionError(
             f'A store is a file path, ":memory:" or a postgresql:// URL, '
@@ -60,16 +66,26 @@ class _Job:
     args: tuple[Any, ...]
     done: Done
     durable: bool
+    since: float
     give_up: float
 
 
 class _Queue:
     """Jobs that wait for one of a few connections."""
 
-    def __init__(self, width: int, batch: int, run: Callable[[list[_Job]], None]) -> None:
-        self._free, self._batch, self._run = width, batch, run
+    def __init__(self, width: int, batch: int, run: Callable[[list[_Job]], bool]) -> None:
+        self._width = self._free = width
+        self._batch, self._run = batch, run
+        self._stalled = False
         self._jobs: deque[_Job] = deque()
         self._guard = threading.Lock()
+
+    def is_behind(self) -> bool:
+        """Whether a long line has waited long, or the database hung and a job is trying it."""
+        if len(self._jobs) < _LONG_LINE:
+            return self._stalled and self._free < self._width
+        with self._guard:
+            return bool(self._jobs) and monotonic() - self._jobs[0].since > _LONG_WAIT_SECONDS
 
     def put(self, job: _Job) -> None:
         with self._guard:
@@ -93,7 +109,8 @@ class _Queue:
                 if not jobs:
                     self._free += 1
                     return
-            self._run(jobs)
+            began = monotonic()
+            self._stalled = not self._run(jobs) and monotonic() - began > _STALL_SECONDS
 
 
 class Store:
@@ -101,39 +118,37 @@ class Store:
 
     def __init__(self, location: str) -> None:
         self.location = location
+        """May hold a password. Show `label` instead."""
         self.is_postgres = location.startswith(_POSTGRES)
         self._reset()
+        self.label = self._database.label
         _stores.add(self)
 
     def _reset(self) -> None:
-        self._opening = threading.RLock()
+        self._migrating = threading.RLock()
         self._migrated = False
-        self._parts: tuple[Database, _Queue, _Queue] | None = None
-
-    def _open(self) -> tuple[Database, _Queue, _Queue]:
-        with self._opening:
-            if self._parts is None:
-                database: Database = (
-                    import_module("callgate.store.postgres").Postgres(self.location)
-                    if self.is_postgres
-                    else import_module("callgate.store.sqlite").SQLite(self.location)
-                )
-                self._parts = (
-                    database,
-                    _Queue(_READERS, 1, partial(self._run, False)),
-                    _Queue(database.writers, database.batch, partial(self._run, True)),
-                )
-            return self._parts
+        self._database: Database = (
+            import_module("callgate.store.postgres").Postgres(self.location)
+            if self.is_postgres
+            else import_module("callgate.store.sqlite").SQLite(self.location)
+        )
+        writers, batch = self._database.writers, self._database.batch
+        self._reads = _Queue(_READERS, 1, partial(self._run, False))
+        self._writes = _Queue(writers, batch, partial(self._run, True))
 
     def database(self) -> Database:
         """The migrated database, for code that is already on a thread of its own."""
-        database = (self._parts or self._open())[0]
         if not self._migrated:
-            with self._opening:
+            with self._migrating:
                 if not self._migrated:
-                    import_module("callgate.store.migrate").migrate(database)
+                    import_module("callgate.store.migrate").migrate(self._database)
                     self._migrated = True
-        return database
+        return self._database
+
+    def admit(self) -> None:
+        """Refuses new work at once while the store is behind, so that work in hand can end."""
+        if self._writes.is_behind():
+            raise StoreError("The store cannot keep up.")
 
     async def read(self, query: Callable[..., T], *args: Any) -> T:
         return await self._ask(query, args, write=False, durable=False)
@@ -146,11 +161,7 @@ class Store:
         self, query: Callable[..., Any], *args: Any, done: Done = lambda value, error: None
     ) -> None:
         """A durable write from any thread. `done` gets its value or its error, on a thread."""
-        self._put(_Job(query, args, done, True, monotonic() + PATIENCE_SECONDS), write=True)
-
-    def _put(self, job: _Job, *, write: bool) -> None:
-        _, reads, writes = self._parts or self._open()
-        (writes if write else reads).put(job)
+        self._writes.put(_Job(query, args, done, True, now := monotonic(), now + PATIENCE_SECONDS))
 
     async def _ask(
         self, query: Callable[..., T], args: tuple[Any, ...], *, write: bool, durable: bool
@@ -158,8 +169,8 @@ class Store:
         local = for_running_loop()
         future: asyncio.Future[T] = local.loop.create_future()
         done = partial(local.mailbox.post, future)
-        job = _Job(query, args, done, durable, monotonic() + PATIENCE_SECONDS)
-        self._put(job, write=write)
+        job = _Job(query, args, done, durable, now := monotonic(), now + PATIENCE_SECONDS)
+        (self._writes if write else self._reads).put(job)
         ring = partial(_too_slow, done)
         local.alarms.set(ring, job.give_up)
         try:
@@ -168,8 +179,10 @@ class Store:
             local.alarms.pending.pop(ring, None)
             job.give_up = 0  # If it has not begun, it never will.
 
-    def _run(self, write: bool, jobs: list[_Job]) -> None:
+    def _run(self, write: bool, jobs: list[_Job], tries: int = _TRIES) -> bool:
+        """Returns whether the database did its part."""
         outcomes: list[tuple[Any, BaseException | None]]
+        worked = True
         try:
             durable = any(job.durable for job in jobs)
             database = self.database()
@@ -179,14 +192,16 @@ class Store:
                 else:
                     outcomes = [_apart(database, tx, job) for job in jobs]
         except BaseException as error:
-            outcomes = [(None, error)] * len(jobs)
+            if isinstance(error, Conflict) and tries > 1:
+                return self._run(write, jobs, tries - 1)
+            outcomes, worked = [(None, error)] * len(jobs), not isinstance(error, StoreError)
         for job, outcome in zip(jobs, outcomes, strict=True):
             job.done(*outcome)
+        return worked
 
     def close(self) -> None:
         """Closes the connections. A later query opens them again."""
-        if self._parts:
-            self._parts[0].close()
+        self._database.close()
 
 
 def _too_slow(done: Done) -> None:
@@ -219,7 +234,7 @@ _inherited: list[object] = []
 
 def _reopen_all() -> None:
     for store in _stores:
-        _inherited.append(store._parts)  # Closing a parent's connection here would harm it.
+        _inherited.append(store._database)  # Closing a parent's connection here would harm it.
         store._reset()
 
 

@@ -4,8 +4,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
+from callgate.core.errors import StoreError
+
 Row = tuple[Any, ...]
 _MOST_PARAMETERS = 32_000
+
+
+class Conflict(StoreError):
+    """The database undid this transaction to let another go on. It is safe to run again."""
 
 
 class Tx(Protocol):
@@ -55,6 +61,8 @@ def conditions(tests: Mapping[str, Any]) -> tuple[str, list[Any]]:
 
 
 class Database(Protocol):
+    label: str
+    """Where it is, without any password."""
     writers: int
     """How many write transactions may be open at once."""
     batch: int
@@ -64,7 +72,15 @@ class Database(Protocol):
     errors: tuple[type[Exception], ...]
     """What its driver raises."""
 
-    def transaction(self, *, write: bool, durable: bool = True) -> AbstractContextManager[Tx]:
-        """Commits on a normal exit. Every fault of the database is a StoreError."""
+    def transaction(
+        self, *, write: bool, durable: bool = True, patient: bool = False
+    ) -> AbstractContextManager[Tx]:
+        """Commits on a normal exit. Every fault of the database is a StoreError.
+
+        Only a `patient` one, such as a migration, may take longer than a few seconds a statement.
+        """
+
+    def prepare(self, tx: Tx) -> None:
+        """Makes whatever must exist before the first migration."""
 
     def close(self) -> None: ...

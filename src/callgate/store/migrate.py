@@ -11,8 +11,9 @@ _FOLDER = Path(__file__).with_name("migrations")
 
 def migrate(database: Database) -> None:
     known = {file.stem: file for file in sorted(_FOLDER.glob("*.sql"))}
-    with database.transaction(write=True) as tx:
+    with database.transaction(write=True, patient=True) as tx:
         tx.serialize("migrations")
+        database.prepare(tx)
         tx.run("CREATE TABLE IF NOT EXISTS callgate_migrations (name TEXT PRIMARY KEY)")
         applied = {name for (name,) in tx.all("SELECT name FROM callgate_migrations")}
         if unknown := sorted(applied - known.keys()):

@@ -45,14 +45,16 @@ class SQLite:
     types = {"ROW_ID": "INTEGER PRIMARY KEY"}  # noqa: RUF012
 
     def __init__(self, path: str) -> None:
-        self._path = path
+        self._path = self.label = path
         self._turn = threading.Lock()
         self._writer: sqlite3.Connection | None = None
         self._durable: bool | None = None
         self._readers: list[sqlite3.Connection] = []
 
     @contextmanager
-    def transaction(self, *, write: bool, durable: bool = True) -> Iterator[Tx]:
+    def transaction(
+        self, *, write: bool, durable: bool = True, patient: bool = False
+    ) -> Iterator[Tx]:
         try:
             with self._writing(durable) if write or self._path == MEMORY else self._reading() as tx:
                 yield tx
@@ -109,6 +111,9 @@ class SQLite:
             connection.close()
             raise
         return connection
+
+    def prepare(self, tx: Tx) -> None:
+        """The file is ours alone."""
 
     def close(self) -> None:
         with self._turn:

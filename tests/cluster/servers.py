@@ -1,0 +1,129 @@
+"""A PostgreSQL and a PgBouncer of our own, on loopback, each in a folder that goes with it."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import psycopg
+
+PASSWORD = "s3cret-of-the-tests"
+# Both servers refuse to run as root.
+_AS = {"user": "nobody", "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
+
+
+class Missing(Exception):
+    pass
+
+
+def program(name):
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    path = os.pathsep.join([os.environ.get("PATH", ""), *map(str, debian), "/usr/sbin"])
+    if not (found := shutil.which(name, path=path)):
+        raise Missing(f"needs the program {name}")
+    return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class _Server:
+    quit = signal.SIGTERM
+
+    def __init__(self):
+        self.folder = Path(tempfile.mkdtemp(prefix="callgate-server-"))
+        if _AS:
+            shutil.chown(self.folder, "nobody")
+        self.port = free_port()
+        self.url = self.url_at(self.port)
+        self.process = None
+
+    @staticmethod
+    def url_at(port):
+        return f"postgresql://app:{PASSWORD}@127.0.0.1:{port}/postgres"
+
+    def start(self):
+        log = self.folder / "log"
+        # It ends when we do, even if we are killed.
+        tied = ["setpriv", "--pdeathsig", self.quit.name[3:]] if shutil.which("setpriv") else []
+        with log.open("a") as output:
+            self.process = subprocess.Popen(
+                tied + self.command, cwd=self.folder, stdout=output, stderr=output, **_AS
+            )
+        while self.process.poll() is None:
+            try:
+                return psycopg.connect(self.url, connect_timeout=5).close()
+            except psycopg.OperationalError:
+                time.sleep(0.05)
+        raise RuntimeError(log.read_text()[-2000:])
+
+    def stop(self):
+        if self.process:
+            self.process.send_signal(self.quit)
+            self.process.wait()
+
+    def sql(self, statement, *parameters):
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            cursor = connection.execute(statement, parameters or None)
+            return cursor.fetchall() if cursor.description else None
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+
+class PostgresServer(_Server):
+    """`stop` is a crash: the next `start` recovers from the log."""
+
+    quit = signal.SIGQUIT
+
+    def __init__(self, fsync=True):
+        initdb, postgres = program("initdb"), program("postgres")
+        super().__init__()
+        (self.folder / "password").write_text(PASSWORD)
+        (self.folder / "password").chmod(0o644)
+        options = "-D data -U app --pwfile password -A password -E UTF8 --no-locale --no-sync"
+        subprocess.run(
+            [initdb, *options.split()], cwd=self.folder, check=True, capture_output=True, **_AS
+        )
+        settings = {
+            "port": self.port,
+            "listen_addresses": "127.0.0.1",
+            "unix_socket_directories": "",
+            "max_connections": 200,
+            "fsync": "on" if fsync else "off",
+        }
+        self.command = [postgres, "-D", "data", *(f"--{k}={v}" for k, v in settings.items())]
+
+    def hang_up(self):
+        self.sql(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+            "WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"
+        )
+
+
+class Pooler(_Server):
+    """Gives each transaction the next of a few server connections."""
+
+    def __init__(self, server, connections=4):
+        self.command = [program("pgbouncer"), "pooler.ini"]
+        super().__init__()
+        (self.folder / "users").write_text(f'"app" "{PASSWORD}"\n')
+        (self.folder / "pooler.ini").write_text(
+            f"[databases]\npostgres = host=127.0.0.1 port={server.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\n"
+            "unix_socket_dir =\nauth_type = plain\nauth_file = users\npool_mode = transaction\n"
+            f"default_pool_size = {connections}\nserver_round_robin = 1\n"
+        )
+        for file in self.folder.iterdir():
+            file.chmod(0o644)

@@ -1,0 +1,273 @@
+"""One run: ask the model, answer its calls, and go on until there is a reason to stop."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from msgspec import Raw
+
+from callgate.agent import history, listing
+from callgate.agent.conversation import Conversation, Superseded
+from callgate.agent.history import Message, Step
+from callgate.agent.run import Run, Stop
+from callgate.core.errors import DefinitionError, Invalid
+from callgate.core.keys import digest
+from callgate.core.result import Status
+from callgate.providers import unrun
+from callgate.providers.dialects import Offer, wire_name
+from callgate.providers.events import Restarted, TurnEvent
+from callgate.providers.model import CHOICES, merged
+from callgate.providers.reply import Ending, Json, ModelError, Reply
+from callgate.providers.runner import Runner, consult
+from callgate.providers.turn import is_last, stray_call
+from callgate.providers.wire.messages import CONTEXT_FULL
+from callgate.providers.wire.reading import DROPPED
+from callgate.providers.wire.values import encode
+
+if TYPE_CHECKING:
+    from callgate.agent.agent import Agent
+    from callgate.core.session import Session
+
+log = logging.getLogger("callgate")
+_TOO_LONG = re.compile(
+    r"context[ _](length|window|size)|(prompt|input) is too long|too many tokens"
+    r"|exceeds the maximum number of tokens|maximum prompt length|request_too_large"
+    r"|reduce the length of the messages",
+    re.IGNORECASE,
+).search
+
+
+@dataclass(slots=True)
+class _Prompt:
+    """All of a request that stays the same while one model has the run."""
+
+    instructions: str
+    offered: Offer
+    tools: bytes
+    prefix: str
+    history: list[bytes]
+    """The entries that have been encoded so far."""
+
+
+class Loop:
+    def __init__(
+        self, agent: "Agent", session: "Session", on_event: Callable[[TurnEvent], object] | None
+    ) -> None:
+        self._agent, self._session, self._on_event = agent, session, on_event
+        self._conversation = Conversation(session, agent.keep_seconds)
+        self._model, *self._fallbacks = agent.models
+        self._prompt: _Prompt | None = None
+        self._carry: Json = {}
+        self._failures: Counter[object] = Counter()
+        self._bad_outputs = 0
+        self._size = 0
+        self._run = Run()
+
+    async def go(self, text: str | None, tool_choice: str) -> Run:
+        conversation, run = self._conversation, self._run
+        await self._session.gate.start()
+        try:
+            try:
+                await conversation.open()
+                run.stop = await self._converse(text, tool_choice)
+            finally:
+                run.pending = conversation.pending
+                # A message that no model answered is not kept: it may be why the request failed.
+                await conversation.close(save=run.steps > 0)
+        except Superseded:
+            run.stop = Stop.SUPERSEDED
+        except ModelError as error:
+            error.run = run
+            raise
+        return run
+
+    async def _converse(self, text: str | None, tool_choice: str) -> Stop:
+        agent, conversation, run = self._agent, self._conversation, self._run
+        await conversation.news()
+        if text is not None:
+            conversation.add(Message(text))
+        elif not conversation.entries or _is_answered(conversation.entries[-1]):
+            return Stop.IDLE
+        if conversation.tools is None:
+            named = tool_choice not in CHOICES and self._session.tool(tool_choice)
+            pinned = agent.pinned | {tool_choice} if named else agent.pinned
+            conversation.tools = await listing.choose(
+                self._session, text or "", agent.select, pinned
+            )
+        self._size = sum(map(history.size, conversation.entries))
+        while run.steps < agent.max_steps:
+            if agent.max_tokens is not None and run.usage.total >= agent.max_tokens:
+                return Stop.TOKENS
+            reply = await self._step(None if run.steps else text, tool_choice)
+            if stop := self._judge(reply):
+                return stop
+            if tool_choice != "none" and reply.stop is Ending.DONE:
+                tool_choice = "auto"  # Forced for ever, a model could never answer.
+        return Stop.STEPS
+
+    async def _step(self, text: str | None, tool_choice: str) -> Reply:
+        """Gets a reply, from a fallback or with a shorter history if need be, and answers it."""
+        if self._size > self._agent.max_history:
+            self._shorten(self._agent.max_history // 2)
+        while True:
+            runner, request, stream = self._request(tool_choice)
+            try:
+                if text is not None and self._agent.predict:
+                    for name, arguments in await consult(self._agent.predict, text) or ():
+                        runner.predict(name, arguments)
+                try:
+                    replies = await self._model.exchange(request, stream, runner.hear)
+                    self._run.usage += replies[0].usage
+                    if replies[0].reason == DROPPED and self._fallbacks:
+                        raise ModelError(f"{self._model.name} stopped answering part way.")
+                except ModelError as error:
+                    self._recover(error)
+                    continue
+                reply = await runner.pick(replies, self._agent.choose)
+                await self._answer(runner, reply)
+                return reply
+            finally:
+                await runner.drop_early()
+
+    def _request(self, tool_choice: str) -> tuple[Runner, Json, bool]:
+        agent, model, conversation = self._agent, self._model, self._conversation
+        if tool_choice not in ("auto", "none") and not model.forced_choice:
+            what = "a tool" if tool_choice == "required" else wire_name(tool_choice)
+            self._tell(f"Call {what} now, before you answer.")
+        prompt = self._prompt = self._prompt or self._new_prompt(tool_choice)
+        entries = conversation.entries
+        for position in range(len(prompt.history), len(entries)):
+            before = entries[position - 1] if position else None
+            prompt.history.append(history.encoded(entries[position], before, model, prompt.prefix))
+        members: list[object] = [Raw(b",".join(filter(None, prompt.history)))]
+        stream = model.stream or self._on_event is not None
+        request = model.request(prompt.instructions, members, prompt.tools, tool_choice, stream)
+        if agent.output:
+            request = merged(request, agent.output.fields(model))
+        allowed = None if tool_choice in ("auto", "required") else {tool_choice} - {"none"}
+        callbacks = self._on_event, agent.on_confirm
+        runner = Runner(
+            self._session, model.wire, prompt.offered, agent.speculate, *callbacks, allowed
+        )
+        return runner, request | self._carry, stream
+
+    def _new_prompt(self, tool_choice: str) -> _Prompt:
+        model, output, conversation = self._model, self._agent.output, self._conversation
+        listed = conversation.tools or b""
+        tools, deferred = listing.offered(self._session, listed, model.native_search)
+        if tool_choice not in CHOICES and all(tool.name != tool_choice for tool in tools):
+            raise DefinitionError(
+                f"tool_choice is {', '.join(CHOICES)} or a tool of this conversation, "
+                f"not {tool_choice!r}."
+            )
+        instructions = self._agent.instructions
+        if output and (asked := output.instructions(model)):
+            instructions = f"{instructions}\n\n{asked}".lstrip()
+        offered = model.offer(tools, deferred, output.formats[model] if output else None)
+        for name, why in offered.withheld.items():
+            self._warn(f"{name} is not offered to {model.name}: {why}.")
+        encoded, prefix = model.tool_list(offered, bool(deferred)), ""
+        if model.wire.BINDS_THINKING:
+            masked = sum(entry.masked for entry in conversation.entries)
+            prefix = digest(instructions, encoded, f"{masked} {model.images}")
+        return _Prompt(instructions, offered, encoded, prefix, [])
+
+    def _recover(self, error: ModelError) -> None:
+        if error.status == 413 or (error.status in (400, 422, None) and _TOO_LONG(str(error))):
+            if not self._shorten(self._size // 2):
+                raise error
+        elif error.outage and self._fallbacks:
+            self._model, *self._fallbacks = self._fallbacks
+            self._prompt, self._carry = None, {}
+            self._warn(f"{self._model.name} took over. {error}")
+        else:
+            raise error
+        if self._on_event:
+            self._on_event(Restarted(self._run.warnings[-1]))
+
+    def _shorten(self, most: int) -> bool:
+        if shorter := history.shorten(self._conversation.entries, most):
+            self._conversation.rewrite(shorter)
+            self._prompt, self._size = None, sum(map(history.size, shorter))
+            self._warn("The history was shortened to fit the model's context.")
+        return shorter is not None
+
+    async def _answer(self, runner: Runner, reply: Reply) -> None:
+        conversation, run, session = self._conversation, self._run, self._session
+        await runner.prepare(reply)
+        step = Step(
+            reply.text,
+            reply.calls,
+            runner.results,
+            runner.turn,
+            encode(reply.messages)[1:-1],
+            self._model.origin,
+            self._prompt.prefix if self._prompt else "",
+            reply.unfinished or reply.stop is Ending.PAUSED,
+        )
+        conversation.add(step)
+        run.steps, run.text, self._carry = run.steps + 1, reply.text, reply.carry or self._carry
+        try:
+            await runner.answer(reply, before_write=conversation.save)
+        finally:
+            await runner.drop_early()
+            await conversation.finish(step)
+            run.calls += [unrun.masked(session, call) for call in reply.calls]
+            run.results += filter(None, step.results)
+        self._size += history.size(step)
+        if warning := stray_call(session, runner.offered, reply):
+            run.warnings.append(warning)
+
+    def _judge(self, reply: Reply) -> Stop | None:
+        """Whether to stop after this step, and why."""
+        agent, run = self._agent, self._run
+        if reply.reason == CONTEXT_FULL and self._shorten(self._size // 2):
+            if not reply.calls:
+                self._tell("Your answer was cut off. Give it again.")
+            return None
+        if not is_last(reply):
+            return Stop.REPEATED if self._keeps_failing(reply) else None
+        if reply.stop is not Ending.DONE:
+            return Stop.REFUSED if reply.stop is Ending.REFUSED else Stop.TRUNCATED
+        if agent.output:
+            try:
+                run.output = agent.output.parse(self._model, reply.text)
+            except Invalid as error:
+                self._bad_outputs += 1
+                if self._bad_outputs > agent.output_retries:
+                    self._warn(str(error))
+                    return Stop.INVALID_OUTPUT
+                self._tell(str(error))
+                return None
+        return Stop.DONE
+
+    def _keeps_failing(self, reply: Reply) -> bool:
+        results = self._run.results[len(self._run.results) - len(reply.calls) :]
+        # A cut-off call's arguments differ by chance, so they do not count.
+        failed: set[object] = {
+            (call.name, None if result.status is Status.TRUNCATED else call.arguments)
+            for call, result in zip(reply.calls, results, strict=True)
+            if result.is_error
+        }
+        if reply.stop is Ending.DISCARDED:
+            failed.add(reply.stop)
+        self._failures.update(failed)
+        return any(self._failures[each] >= self._agent.max_failures for each in failed)
+
+    def _tell(self, text: str) -> None:
+        note = Message(text, "note")
+        if self._conversation.entries[-1] != note:
+            self._conversation.add(note)
+            if self._prompt:
+                self._prompt.history.clear()  # A note can close the open steps before it.
+
+    def _warn(self, text: str) -> None:
+        log.info("%s", text)
+        self._run.warnings.append(text)
+
+
+def _is_answered(last: history.Entry) -> bool:
+    return isinstance(last, Step) and not last.calls and not last.unfinished

@@ -1,0 +1,205 @@
+"""`callgate chat`: talk to a model that can use an app's tools."""
+
+import asyncio
+import json
+import sys
+from collections.abc import Coroutine
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import asdict
+from importlib import import_module
+from queue import SimpleQueue
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from callgate.agent import Agent, CallFinished, CallStarted, Event, Restarted, Run, Stop, TextDelta
+from callgate.cli.models import KEY, BaseUrl, ModelSpec, load_model
+from callgate.cli.options import App, AsJson, CallerId, Roles, Tenant, command, load_gate
+from callgate.core.blocking import run_sync
+from callgate.core.caller import Caller
+from callgate.core.errors import Refusal
+from callgate.core.keys import fresh
+from callgate.core.session import Session
+from callgate.core.text import visible
+from callgate.core.ticket import Ticket
+from callgate.providers import ModelError
+
+app = command()
+_SHOWN_CHARS = 300
+_HELP = "/resume hears of decided tickets, /tools lists the tools, /new starts over, /quit ends."
+_STOPS = {
+    Stop.REFUSED: "The model refused.",
+    Stop.TRUNCATED: "The answer was cut off.",
+    Stop.STEPS: "Stopped at the limit of steps. /resume goes on.",
+    Stop.REPEATED: "Stopped: the model kept making a call that fails.",
+    Stop.IDLE: "There is no news.",
+    Stop.SUPERSEDED: "Another run took over this conversation.",
+}
+
+
+class _Screen:
+    """Shows a run. The model's text is indented, so that it cannot pass for one of our lines."""
+
+    def __init__(self, to_stderr: bool) -> None:
+        self._console = Console(soft_wrap=True, highlight=False, stderr=to_stderr)
+        self._in_text = False
+
+    def line(self, text: str, style: str = "dim") -> None:
+        self.end_text()
+        self._console.print(Text(visible(text), style))
+
+    def end_text(self) -> None:
+        if self._in_text:
+            self._in_text = False
+            self._console.print()
+
+    def show(self, event: Event) -> None:
+        match event:
+            case TextDelta(text):
+                text = visible(text, keep="\n\t\u200c\u200d").replace("\n", "\n  ")
+                self._console.print(Text(text if self._in_text else f"  {text}"), end="")
+                self._in_text = True
+            case CallStarted(call):
+                self.line(f"→ {call.name} {_clipped(call.arguments)}", "cyan")
+            case CallFinished(call, result):
+                style = "red" if result.is_error else "green" if result.ok else "yellow"
+                self.line(f"← {call.name} {result.status}: {_clipped(result.text)}", style)
+            case Restarted(reason):
+                self.line(reason)
+
+
+class _Chat:
+    """Runs happen on the background loop. The keyboard is read only here, on the main thread."""
+
+    def __init__(self, agent: Agent, session: Session, as_json: bool) -> None:
+        self._agent, self._session, self._as_json = agent, session, as_json
+        self.screen = _Screen(to_stderr=as_json)
+        self._inbox: SimpleQueue[tuple[Ticket, Future[bool | None]] | None] = SimpleQueue()
+        self.failed = False
+        if sys.stdin.isatty():  # A piped line must never be taken for consent.
+            agent.on_confirm = self._confirm
+
+    def talk(self) -> None:
+        while (line := self._read("> ")) not in (None, "/quit", "/exit"):
+            session = self._session
+            if line == "/new":
+                self._session = session.gate.session(session.caller, fresh("chat-"))
+                self.screen.line(f"Conversation {self._session.conversation}.")
+            elif line == "/tools":
+                for tool in session.tools():
+                    self.screen.line(f"{tool.name} ({tool.kind}): {_clipped(tool.description)}")
+            elif line == "/resume":
+                self._turn(self._agent.resume(session, on_event=self.screen.show))
+            elif line and line[0] == "/" and line[1:].isalpha():
+                self.screen.line(_HELP)
+            elif line:
+                self._turn(self._agent.run(session, line, on_event=self.screen.show))
+
+    def _read(self, prompt: str) -> str | None:
+        try:
+            return input(prompt if sys.stdin.isatty() else "").lstrip("\ufeff").strip()
+        except (EOFError, KeyboardInterrupt):
+            if sys.stdin.isatty():
+                self.screen.line("")
+            return None
+
+    def _turn(self, work: Coroutine[Any, Any, Run]) -> None:
+        task = run_sync(self._start(work))
+        try:
+            while asked := self._inbox.get():
+                asked[1].set_result(self._ask(asked[0]))
+        except KeyboardInterrupt:
+            task.get_loop().call_soon_threadsafe(task.cancel)
+            while self._inbox.get():
+                pass
+        self.screen.end_text()
+        try:
+            self._report(task.result())
+        except asyncio.CancelledError:
+            self.screen.line("Interrupted. A write that had started goes on.")
+        except (ModelError, Refusal) as error:
+            self.failed = True
+            self.screen.line(str(error), "red")
+            if getattr(error, "status", None) in (401, 403):
+                self.screen.line(f"A server named by --base-url gets only the key in {KEY}.")
+
+    async def _start(self, work: Coroutine[Any, Any, Run]) -> "asyncio.Task[Run]":
+        task = asyncio.create_task(work)
+        task.add_done_callback(lambda _: self._inbox.put(None))
+        return task
+
+    async def _confirm(self, ticket: Ticket) -> bool | None:
+        answer: Future[bool | None] = Future()
+        self._inbox.put((ticket, answer))
+        return await asyncio.wrap_future(answer)
+
+    def _ask(self, ticket: Ticket) -> bool | None:
+        self.screen.line(f"{ticket.tool} needs your confirmation.", "bold yellow")
+        for line in (ticket.summary or "").splitlines():
+            self.screen.line(f"  {line}", "bold")
+        self.screen.line(f"  {ticket.arguments_text}", "bold")  # All of it: this is what runs.
+        with suppress(ImportError):  # What was typed before the question does not answer it.
+            termios = import_module("termios")
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        answers = {"y": True, "yes": True, "n": False, "no": False, "l": None, "later": None}
+        while (said := self._read("Run it? [yes/no/later] ")) is not None:
+            if said.lower() in answers:
+                return answers[said.lower()]
+        return None
+
+    def _report(self, run: Run) -> None:
+        if run.stop in _STOPS:
+            self.screen.line(_STOPS[run.stop])
+        if run.pending:
+            self.screen.line(
+                f"Waiting: {', '.join(run.pending)}. Decide with `callgate tickets`, then /resume."
+            )
+        if self._as_json:
+            calls = [
+                {"tool": call.name, "arguments": call.arguments, "status": result.status}
+                for call, result in zip(run.calls, run.results, strict=True)
+            ]
+            said = {"text": run.text, "stop": run.stop, "calls": calls, "pending": run.pending}
+            more = {"usage": asdict(run.usage), "conversation": self._session.conversation}
+            print(json.dumps(said | more), flush=True)
+
+
+def _clipped(text: str) -> str:
+    text = " ".join(text[: _SHOWN_CHARS * 4].split())
+    return text if len(text) <= _SHOWN_CHARS else f"{text[:_SHOWN_CHARS]}…"
+
+
+@app.command()
+def chat(
+    target: App,
+    model: ModelSpec = None,
+    base_url: BaseUrl = None,
+    caller: CallerId = "me",
+    roles: Roles = None,
+    tenant: Tenant = None,
+    conversation: Annotated[str | None, typer.Option(help="The id of one to go on with.")] = None,
+    instructions: Annotated[str, typer.Option(help="The system prompt.")] = "",
+    select: Annotated[int | None, typer.Option(min=1, help="Offer only the best N tools.")] = None,
+    max_tokens: Annotated[int | None, typer.Option(min=1, help="The longest reply.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Talk to a model that can use an app's tools. Each line of input is one message."""
+    settings = {"max_tokens": max_tokens} if max_tokens else {}
+    agent = Agent(load_model(model, base_url, **settings), instructions=instructions, select=select)
+    gate = load_gate(target)
+    session = gate.session(Caller(caller, roles or (), tenant), conversation or fresh("chat-"))
+    talk = _Chat(agent, session, as_json)
+    if sys.stdin.isatty():
+        with suppress(ImportError):
+            import_module("readline")  # It gives `input` editing and a history.
+    try:
+        run_sync(gate.start())
+        talk.screen.line(f"{gate.name}, as {caller}, in conversation {session.conversation}.")
+        talk.screen.line(_HELP)
+        talk.talk()
+    finally:
+        gate.close()
+    raise typer.Exit(int(talk.failed and not sys.stdin.isatty()))

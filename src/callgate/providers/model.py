@@ -1,0 +1,172 @@
+"""A model behind one of the four APIs, and one request to it."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import aclosing
+from copy import copy
+from dataclasses import dataclass, field
+from typing import Any, Self, TypedDict, Unpack
+
+from msgspec import Raw
+
+from callgate.core.blocking import twin
+from callgate.core.errors import DefinitionError
+from callgate.core.tool import Tool
+from callgate.providers.dialects import Offer, OutputFormat, offer, wire_name
+from callgate.providers.reply import Json, Reply, ToolCall
+from callgate.providers.runner import resolve
+from callgate.providers.source import Events, read
+from callgate.providers.turn import ToolOptions
+from callgate.providers.wire import Format
+from callgate.providers.wire.reading import Reader
+from callgate.providers.wire.values import encode
+
+Send = Callable[[bytes, bool], Events]
+"""Takes a request's body and whether to stream. Fails with ModelError."""
+CHOICES = ("auto", "required", "none")
+_MOST_CONTINUATIONS = 8
+_OURS = ("model", "messages", "input", "contents", "tools", "system", "instructions")
+
+
+class Abilities(TypedDict, total=False):
+    """What a model can do. Each is guessed from its name unless it is given."""
+
+    native_output: bool
+    native_search: bool
+    forced_choice: bool
+    images: bool
+
+
+@dataclass(eq=False)
+class Model:
+    """Made by a provider's `model` function."""
+
+    name: str
+    wire: Format = field(repr=False)
+    send: Send = field(repr=False)
+    endpoint: str = field(default="", repr=False)
+    options: ToolOptions = field(default_factory=ToolOptions)
+    fields: Json = field(default_factory=dict, repr=False)
+    server_tools: Sequence[Json] = field(default=(), repr=False)
+    stream: bool = False
+    native_output: bool = True
+    native_search: bool = False
+    forced_choice: bool = True
+    images: bool = True
+    search_tool: Json | None = field(default=None, repr=False)
+    """The API's own search among deferred tools."""
+    with_tools: Json = field(default_factory=dict, repr=False)
+    """Request fields that are valid only beside tools."""
+    after_results: Sequence[Json] = field(default=(), repr=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name:
+            raise DefinitionError(f"A model's name must be a string, not {self.name!r:.80}.")
+        if taken := [key for key in _OURS if key in self.fields]:
+            raise DefinitionError(
+                f"{taken[0]} is filled in for each request. Give instructions to the Agent, and "
+                "the provider's own tools as server_tools."
+            )
+        if self.native_search and not self.search_tool:
+            raise DefinitionError(f"{self.api} has no native tool search.")
+        try:
+            encode([self.fields, list(self.server_tools)])
+        except TypeError as error:
+            raise DefinitionError(f"Request fields must be plain JSON data: {error}.") from error
+
+    @property
+    def api(self) -> str:
+        return self.wire.API
+
+    @property
+    def origin(self) -> str:
+        """Opaque parts, such as signatures, go back only to where they came from."""
+        return f"{self.api} {self.name} {self.endpoint}"
+
+    def with_options(self, **options: Unpack[ToolOptions]) -> Self:
+        other = copy(self)
+        other.options = self.options | options
+        return other
+
+    def offer(
+        self,
+        tools: Sequence[Tool],
+        deferred: Collection[str] = (),
+        output: OutputFormat | None = None,
+    ) -> Offer:
+        options = self.options
+        return offer(tools, self.api, model=self.name, deferred=deferred, output=output, **options)
+
+    def tool_list(self, offered: Offer, searching: bool = False) -> bytes:
+        """The members of the request's `tools`, as JSON."""
+        theirs = [*self.server_tools, *([self.search_tool] if searching else ())]
+        return b",".join(filter(None, [offered.encoded[1:-1], *map(encode, theirs)]))
+
+    def request(
+        self,
+        instructions: str,
+        history: list[object],
+        tools: bytes,
+        tool_choice: str,
+        stream: bool,
+    ) -> Json:
+        fields = merged(self.wire.request(self.name, instructions, history, stream), self.fields)
+        if not tools:
+            fields.pop("parallel_tool_calls", None)
+            fields.pop("tool_choice", None)
+            return fields
+        fields = merged(self.with_tools, fields) | {"tools": Raw(b"[%b]" % tools)}
+        if tool_choice == "none":
+            fields.pop("tool_choice", None)
+            return merged(fields, self.wire.choice("none", None))
+        if tool_choice != "auto" and self.forced_choice:
+            name = None if tool_choice in CHOICES else wire_name(tool_choice)
+            return merged(fields, self.wire.choice("required", name))
+        return fields
+
+    async def exchange(
+        self, request: Json, stream: bool, hear: Callable[[int, str | ToolCall], None] | None = None
+    ) -> list[Reply]:
+        reader = self.wire.reader()
+        return await read(self.wire, reader, self._events(reader, request, stream), hear)
+
+    async def _events(self, reader: Reader, request: Json, stream: bool) -> Events:
+        for _ in range(_MOST_CONTINUATIONS):
+            body = {k: v for k, v in (request | (reader.resume or {})).items() if v is not None}
+            async with aclosing(self.send(encode(body), stream)) as events:
+                async for event in events:
+                    yield event
+            if not reader.resume:
+                return
+
+    async def ask(
+        self, tools: Sequence[Tool], text: str, *, instructions: str = "", tool_choice: str = "auto"
+    ) -> Reply:
+        """One turn, to see what the model proposes. Nothing runs, and nothing is audited."""
+        offered = self.offer(tools)
+        history: list[object] = [self.wire.user(text)]
+        listed = self.tool_list(offered)
+        request = self.request(instructions, history, listed, tool_choice, self.stream)
+        reply = (await self.exchange(request, self.stream))[0]
+        reply.calls = [resolve(offered, call) for call in reply.calls]
+        return reply
+
+    ask_sync = twin(ask)
+
+
+def merged(first: Json, second: Mapping[str, Any]) -> Json:
+    """Both, with objects under the same key joined."""
+    both = dict(first)
+    for key, value in second.items():
+        nested = isinstance(value, dict) and isinstance(both.get(key), dict)
+        both[key] = merged(both[key], value) if nested else value
+    return both
+
+
+def split_settings(settings: dict[str, Any], **guessed: Unpack[Abilities]) -> dict[str, Any]:
+    """Sorts a `model` function's keywords into Model's arguments. The rest are request fields."""
+    fields = dict(settings)
+    options = {key: fields.pop(key) for key in ToolOptions.__annotations__ if key in fields}
+    ours = (*Abilities.__annotations__, "server_tools", "stream")
+    given = {key: fields.pop(key) for key in ours if key in fields}
+    fields |= fields.pop("extra_body", None) or {}
+    return {**guessed, **given, "options": options, "fields": fields}

@@ -1,0 +1,242 @@
+"""Runs one turn's calls through the gate.
+
+Reads run together, and may start while the model is still talking. A call that takes a ticket
+starts only after the turn has ended well, once every call before it has finished, and every call
+after it waits for it.
+"""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import jiter
+
+from callgate.core.arguments import canonical
+from callgate.core.errors import StoreError
+from callgate.core.keys import fresh
+from callgate.core.result import Result, Status
+from callgate.core.threads import in_thread
+from callgate.core.ticket import CALLER, Ticket
+from callgate.providers import unrun
+from callgate.providers.dialects import Offer, offer
+from callgate.providers.events import (
+    CallFinished,
+    CallStarted,
+    Restarted,
+    TextDelta,
+    TicketOpened,
+    TurnEvent,
+)
+from callgate.providers.reply import Ending, Reply, ToolCall
+from callgate.providers.wire import Format, responses
+from callgate.providers.wire.values import argument_text
+from callgate.search import discovery
+
+if TYPE_CHECKING:
+    from callgate.core.session import Session
+
+log = logging.getLogger("callgate")
+Confirm = Callable[[Ticket], bool | Awaitable[bool | None] | None]
+Choose = Callable[[list[Reply]], int | Awaitable[int]]
+_SEARCHED = 5
+
+
+def resolve(offered: Offer, call: ToolCall) -> ToolCall:
+    """A call under its tool's own name, with the dialect undone."""
+    name = offered.tool_name(call.name)
+    arguments = offered.restore(name, call.arguments)
+    return ToolCall(call.id, name, arguments, call.key, call.wire_name, call.id_given)
+
+
+async def consult(function: Callable[[Any], Any], value: object) -> Any:
+    """Calls one of the user's functions. A plain one may block, so it gets a thread."""
+    is_async = inspect.iscoroutinefunction(function)
+    answer = function(value) if is_async else await in_thread(function, value)
+    return await answer if inspect.isawaitable(answer) else answer
+
+
+@dataclass(slots=True)
+class Runner:
+    session: "Session"
+    wire: Format
+    offered: Offer
+    speculate: bool = True
+    on_event: Callable[[TurnEvent], object] | None = None
+    on_confirm: Confirm | None = None
+    allowed: Collection[str] | None = None
+    """The only tools that this turn may use, if it is narrowed."""
+    results: list[Result | None] = field(default_factory=list)
+    turn: str = field(default_factory=fresh)
+    _early: dict[tuple[str, object], asyncio.Task[Result]] = field(default_factory=dict)
+    _tasks: list[asyncio.Task[Any]] = field(default_factory=list)
+    _past_a_write: set[int] = field(default_factory=set)
+
+    def hear(self, candidate: int, piece: str | ToolCall) -> None:
+        if isinstance(piece, str):
+            if self.on_event and piece and not candidate:
+                self.on_event(TextDelta(piece))
+        elif self.speculate:
+            self._foresee(candidate, self._resolve(piece))
+
+    def predict(self, name: str, arguments: object) -> None:
+        """Starts a read that the model is expected to ask for."""
+        self._start_early(ToolCall("", name, argument_text(arguments), f"{self.turn}/predicted"))
+
+    async def pick(self, replies: list[Reply], choose: Choose | None) -> Reply:
+        """The candidate to go on with. While `choose` decides, all their reads are running."""
+        for reply in replies:
+            reply.calls = [self._resolve(call) for call in reply.calls]
+        if len(replies) == 1:
+            return replies[0]
+        sound = [number for number, reply in enumerate(replies) if not unrun.lost_turn(reply)]
+        chosen = sound[0] if sound else 0
+        if choose:
+            self._past_a_write.clear()
+            for number in sound if self.speculate else ():
+                for call in replies[number].calls:
+                    self._foresee(number, call)
+            shown = [[unrun.masked(self.session, call) for call in r.calls] for r in replies]
+            pairs = zip(replies, shown, strict=True)
+            chosen = await consult(choose, [replace(r, calls=calls) for r, calls in pairs])
+        if chosen and self.on_event:
+            self.on_event(Restarted(f"Candidate {chosen} was chosen."))
+            self.hear(0, replies[chosen].text)
+        return replies[chosen]
+
+    async def prepare(self, reply: Reply) -> None:
+        """Deals with all of a reply but its calls. `reply.messages` is final after this."""
+        session = self.session
+        self.results = [None] * len(reply.calls)
+        for call in reply.server_calls:
+            session.record(call.name, Status.OK, call.arguments, id=call.id, kind="server")
+        if not all(call.trusted for call in reply.server_calls):
+            await session.distrust()
+        for call_id, query in reply.searches:
+            found = await session.search(query, _SEARCHED)
+            session.record(
+                "tool_search", Status.OK, argument_text({"query": query}), id=call_id, kind="read"
+            )
+            loaded = offer(found, self.wire.API, deferred=[tool.name for tool in found])
+            reply.messages.append(responses.found(call_id, loaded.definitions))
+        if reply.stop is Ending.DISCARDED and not reply.calls and (lost := unrun.lost_turn(reply)):
+            reply.messages.append(self.wire.user(lost.text))
+
+    async def answer(
+        self, reply: Reply, before_write: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
+        """Fills `results`. If this is interrupted, `unrun.settle` fills the rest."""
+        lost, most = unrun.lost_turn(reply), self.session.gate.limits.calls_per_turn
+        reads: list[tuple[int, ToolCall]] = []
+        for position, call in enumerate(reply.calls):
+            if lost or position >= most:
+                self._refuse(position, call, lost or unrun.too_many(most))
+            elif self.allowed is not None and call.name not in self.allowed:
+                self._refuse(position, call, unrun.FORBIDDEN)
+            elif unrun.takes_ticket(self.session.tool(call.name)):
+                await self._together(reads)
+                reads.clear()
+                await self.drop_early()  # They would show the world as it was before this write.
+                if before_write:
+                    await before_write()
+                await self._run(position, call)
+            else:
+                reads.append((position, call))
+        await self._together(reads)
+
+    async def drop_early(self) -> None:
+        """Ends every read that is still going. The gate audits each as cancelled."""
+        self._early.clear()
+        if going := [task for task in self._tasks if task.cancel()]:
+            await asyncio.wait(going)
+        self._tasks.clear()
+
+    def _resolve(self, call: ToolCall) -> ToolCall:
+        call = resolve(self.offered, call)
+        if call.name == discovery.CALL and (tool := self.session.tool(call.name)) and tool.builtin:
+            name, arguments = discovery.unwrap(call.name, call.arguments)
+            text = argument_text(arguments)
+            return ToolCall(call.id, name, text, call.key, call.wire_name, call.id_given)
+        return call
+
+    def _foresee(self, candidate: int, call: ToolCall) -> None:
+        if unrun.takes_ticket(self.session.tool(call.name)):
+            self._past_a_write.add(candidate)
+        elif candidate not in self._past_a_write:
+            self._start_early(call)
+
+    def _start_early(self, call: ToolCall) -> None:
+        tool = self.session.tool(call.name)
+        if tool is None or unrun.takes_ticket(tool):
+            return
+        wanted = self.allowed is None or call.name in self.allowed
+        has_room = len(self._early) < self.session.gate.limits.calls_per_turn
+        if wanted and has_room and (same := _meaning(call)) not in self._early:
+            self._early[same] = task = asyncio.create_task(self._call(call))
+            self._tasks.append(task)
+
+    async def _call(self, call: ToolCall) -> Result:
+        return await self.session.call(call.name, call.arguments, id=call.key, turn=self.turn)
+
+    async def _together(self, reads: list[tuple[int, ToolCall]]) -> None:
+        if len(reads) == 1:
+            await self._run(*reads[0])
+        elif reads:
+            tasks = [asyncio.create_task(self._run(*read)) for read in reads]
+            self._tasks += tasks
+            await asyncio.gather(*tasks)
+
+    async def _run(self, position: int, call: ToolCall) -> None:
+        shown = unrun.masked(self.session, call)
+        if self.on_event:
+            self.on_event(CallStarted(shown))
+        early = self._early.pop(_meaning(call), None) if self._early else None
+        result = await (early or self._call(call))
+        if result.status is Status.PENDING and result.ticket:
+            if self.on_event:
+                self.on_event(TicketOpened(shown, result.ticket))
+            if self.on_confirm:
+                result = await self._confirm(self.on_confirm, result.ticket) or result
+        self.results[position] = result
+        if self.on_event:
+            self.on_event(CallFinished(shown, result))
+
+    async def _confirm(self, ask: Confirm, ticket_id: str) -> Result | None:
+        gate, caller = self.session.gate, self.session.caller
+        try:
+            ticket = await gate.ticket(ticket_id)
+            if ticket.approval is not CALLER:
+                return None
+            answer = await consult(ask, ticket)
+            if answer is True:  # Nothing else consents: the string "no" is true too.
+                await gate.approve(ticket_id, by=caller)
+            elif answer is False:
+                await gate.reject(ticket_id, by=caller, reason="The user said no.")
+            elif answer is not None:
+                raise TypeError(f"on_confirm returned {answer!r:.80}, not True, False or None.")
+            return await self.session.outcome(ticket_id)
+        except StoreError as error:
+            log.warning("Ticket %s could not be decided in line: %s", ticket_id, error)
+            return None
+
+    def _refuse(self, position: int, call: ToolCall, result: Result) -> None:
+        self.session.record(call.name, result.status, call.arguments, call.key, detail=result.text)
+        self.results[position] = result
+        if self.on_event:
+            shown = unrun.masked(self.session, call)
+            self.on_event(CallStarted(shown))
+            self.on_event(CallFinished(shown, result))
+
+
+def _meaning(call: ToolCall) -> tuple[str, object]:
+    """Equal for calls that differ only in spacing and the order of keys."""
+    try:
+        text = call.arguments.encode()
+        value = jiter.from_json(
+            text, allow_inf_nan=False, catch_duplicate_keys=True, float_mode="decimal"
+        )
+        return call.name, canonical(value)
+    except (ValueError, ArithmeticError, RecursionError):
+        return call.name, call.arguments

@@ -1,0 +1,83 @@
+"""Reads a response in any form that a user or an SDK may hold it."""
+
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
+from contextlib import aclosing
+from typing import Any
+
+from callgate.core.threads import in_thread
+from callgate.providers.reply import Json, ModelError, Reply, ToolCall
+from callgate.providers.wire import Format
+from callgate.providers.wire.chat import REJECTED_CALL
+from callgate.providers.wire.reading import Reader
+
+Events = AsyncGenerator[Any, None]
+_MOST_EVENTS = 2_000_000  # Several times the tokens that any model writes in a turn.
+_MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
+_END = object()
+
+
+async def events_of(response: object) -> Events:
+    """A whole response counts as one event."""
+    if isinstance(response, Mapping | bytes | str) or hasattr(response, "model_dump"):
+        yield response
+    elif isinstance(response, list | tuple):
+        for event in response:
+            yield event
+    elif isinstance(response, AsyncIterable):
+        async for event in response:
+            yield event
+    elif isinstance(response, Iterable):
+        # A blocking stream is read on a thread, so that early reads go on meanwhile.
+        events = iter(response)
+        while (event := await in_thread(next, events, _END)) is not _END:
+            yield event
+    else:
+        raise TypeError(
+            f"Expected a response or a stream of events, not {type(response).__name__}. "
+            "Await the request, or enter its `with` block, first."
+        )
+
+
+async def read(
+    wire: Format,
+    reader: Reader,
+    events: Events,
+    hear: Callable[[int, str | ToolCall], None] | None = None,
+) -> list[Reply]:
+    """Every candidate in a response. `hear` gets text and complete calls as they arrive."""
+    seen = 0
+    try:
+        async with aclosing(events):
+            async for event in events:
+                if (seen := seen + 1) > _MOST_EVENTS:
+                    raise ModelError(f"The response has more than {_MOST_EVENTS:,} events.")
+                try:
+                    pieces = reader.feed(_plain(wire, event))
+                except _MALFORMED as error:
+                    raise _unreadable(wire, error) from error
+                for piece in pieces if hear else ():
+                    hear(*piece)  # type: ignore[misc]
+    except Exception as error:
+        body = getattr(error.__cause__ if isinstance(error, ModelError) else error, "body", None)
+        if not isinstance(body, dict) or body.get("code") != REJECTED_CALL:
+            raise
+        reader.feed({"error": body})  # The SDK raised it, but the model can try again.
+    try:
+        return reader.replies()
+    except _MALFORMED as error:
+        raise _unreadable(wire, error) from error
+
+
+def _plain(wire: Format, event: Any) -> Json:
+    if isinstance(event, dict):
+        return event
+    if isinstance(event, bytes | str):
+        return wire.decode(event)
+    if isinstance(event, Mapping):
+        return dict(event)
+    dumped: Json = event.model_dump(by_alias=True, exclude_unset=True, warnings=False)
+    return dumped
+
+
+def _unreadable(wire: Format, error: Exception) -> ModelError:
+    return ModelError(f"This is not a response in the {wire.API} format: {error!r:.200}.")

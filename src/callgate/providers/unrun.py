@@ -1,0 +1,84 @@
+"""The results of calls that did not run, or whose run was not seen to its end."""
+
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from callgate.core.errors import StoreError
+from callgate.core.masking import MASK
+from callgate.core.result import Result, Status
+from callgate.core.ticket import UNATTENDED
+from callgate.core.tool import Tool
+from callgate.providers.reply import Ending, Reply, ToolCall
+from callgate.providers.wire.reading import DROPPED
+from callgate.search import discovery
+
+if TYPE_CHECKING:
+    from callgate.core.session import Session
+
+CANCELLED = Result(Status.CANCELLED, "The turn was interrupted. This call had no effect.")
+UNKNOWN = Result(
+    Status.IN_DOUBT, "This call was interrupted and may have taken effect. Do not repeat it."
+)
+FORBIDDEN = Result(Status.DENIED, "Not run: this tool may not be used in this turn.")
+
+
+def takes_ticket(tool: Tool | None) -> bool:
+    """Whether a call may leave something behind, so that it must wait for its place in the turn."""
+    return tool is not None and (tool.is_write or tool.approval is not UNATTENDED)
+
+
+def masked(session: "Session", call: ToolCall) -> ToolCall:
+    """The call to show or store. It is the same object if it can hold no secret."""
+    registry = session.gate.registry
+    if (tool := registry.callable.get(call.name)) is None or call.name == discovery.CALL:
+        # With no schema to go by, anything in it may be a secret.
+        hidden = registry.masked(call.arguments) != call.arguments.encode()
+        return replace(call, arguments=f'"{MASK}"') if hidden else call
+    if not tool.arguments.has_secrets:
+        return call
+    return replace(call, arguments=tool.arguments.masked(call.arguments).decode())
+
+
+def too_many(most: int) -> Result:
+    return Result(Status.LIMITED, f"Not run: a turn may make at most {most} calls.")
+
+
+def lost_turn(reply: Reply) -> Result | None:
+    """What every call of a turn gets, if the turn did not end well."""
+    if reply.stop is Ending.TRUNCATED:
+        if reply.reason == DROPPED:
+            why = "the connection closed before your turn was complete. Call again."
+        else:
+            why = (
+                f"your turn was cut off at the output limit ({reply.reason}). "
+                "Make fewer calls, or calls with shorter arguments."
+            )
+        return Result(Status.TRUNCATED, f"Not run: {why}")
+    if reply.stop is Ending.REFUSED:
+        return Result(
+            Status.CANCELLED, f"Not run: the provider stopped this turn ({reply.reason})."
+        )
+    if reply.stop is Ending.DISCARDED:
+        text = (
+            f"Not run: the provider rejected your last turn ({reply.reason}). "
+            "Try again, using only the tools offered and following their schemas."
+        )
+        return Result(Status.CANCELLED, text)
+    return None
+
+
+async def settle(session: "Session", calls: list[ToolCall], results: list[Result | None]) -> None:
+    """Fills in the results that an interrupted turn lacks, from the tickets. Runs nothing."""
+    lacking = [position for position, result in enumerate(results) if result is None]
+    for position in lacking:
+        call = calls[position]
+        tool, result = session.gate.registry.callable.get(call.name), None
+        if tool is None:  # The call that was under way may be a write that a new release removed.
+            result = UNKNOWN if position == lacking[0] else None
+        elif takes_ticket(tool):
+            try:
+                result = await session.recorded(call.name, call.arguments, id=call.key)
+            except StoreError:
+                result = UNKNOWN
+        results[position] = result or CANCELLED

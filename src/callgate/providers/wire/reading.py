@@ -1,0 +1,93 @@
+"""What the four readers share. A whole response is read as a stream of one event."""
+
+import re
+from abc import ABC, abstractmethod
+from base64 import b32encode
+from collections.abc import Iterable
+from hashlib import blake2s
+from os import urandom
+from typing import Any
+
+from callgate.providers.dialects import wire_name
+from callgate.providers.reply import Ending, Json, ModelError, Reply, ToolCall, Usage
+from callgate.providers.wire.values import argument_text, whole_text
+
+Piece = tuple[int, str | ToolCall]
+"""A candidate's number, and more of its text or the next of its calls to be complete."""
+
+DROPPED = "connection_closed"
+_LEGAL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}").fullmatch
+_CLIENT_ERRORS = ("invalid_request_error", "invalid_prompt", "context_length_exceeded")
+
+
+def short_id(*parts: object) -> str:
+    """Nine letters and digits: the one kind of call id that every provider takes."""
+    return b32encode(blake2s(ascii(parts).encode()).digest())[:9].decode()
+
+
+def legal_name(name: str) -> str:
+    """A name that a model made up may be one that the API refuses in a history."""
+    return name if _LEGAL_NAME(name) else wire_name(name or "unnamed")
+
+
+def count(source: Json | None, *keys: str) -> int:
+    """The sum of some token counts, of which any may be missing."""
+    return sum(each for key in keys if isinstance(each := (source or {}).get(key), int))
+
+
+class Reader(ABC):
+    """Assembles one response."""
+
+    def __init__(self) -> None:
+        self.id = ""
+        self.model = ""
+        self.usage = Usage(requests=1)
+        self.resume: Json | None = None
+        """Set when the response goes on if the request is sent again with these fields."""
+        self._salt = ""
+
+    @abstractmethod
+    def feed(self, event: Json) -> Iterable[Piece]:
+        """Takes the next event. A candidate's calls come out in order, each at most once."""
+
+    @abstractmethod
+    def replies(self) -> list[Reply]:
+        """Each candidate as it stands. One whose end has not been seen is `truncated`."""
+
+    def call(self, position: int, given: object, name: object, arguments: object) -> ToolCall:
+        # Vendors reuse call ids across responses, and within one.
+        given = str(given or "")
+        if not (self.id or given or self._salt):
+            self._salt = urandom(12).hex()
+        key = f"{self.id or ('' if given else self._salt)}/{given}/{position}"
+        if len(key) > 400 or not key.isprintable():
+            key = blake2s(ascii(key).encode()).hexdigest()
+        name = whole_text(str(name or ""))
+        text = argument_text(arguments)
+        return ToolCall(given or short_id(key), name, text, key, legal_name(name), bool(given))
+
+    def calls(self, parts: Iterable[tuple[object, object, object]]) -> list[ToolCall]:
+        """Calls with distinct ids, from each one's id, name and arguments."""
+        calls: dict[str, ToolCall] = {}
+        for position, part in enumerate(parts):
+            call = self.call(position, *part)
+            while call.id in calls:
+                fresh = short_id(call.key, call.id)
+                call = ToolCall(fresh, call.name, call.arguments, call.key, call.wire_name)
+            calls[call.id] = call
+        return list(calls.values())
+
+
+def ending(reason: str, known: dict[str, Ending], otherwise: Ending) -> Ending:
+    return Ending.TRUNCATED if reason == DROPPED else known.get(reason, otherwise)
+
+
+def reported(error: Any) -> ModelError:
+    """An error that came in the body of a successful response."""
+    error = error if isinstance(error, dict) else {"message": error}
+    kinds = error.get("status_code"), error.get("code"), error.get("type")
+    status = next((each for each in kinds if isinstance(each, int)), None)
+    if status is None and any(each in _CLIENT_ERRORS for each in kinds):
+        status = 400
+    said = " ".join(str(each) for each in (*kinds, error.get("message")) if each)
+    return ModelError(f"The provider reported an error: {said:.1000}", status)

@@ -1,0 +1,211 @@
+"""OpenAI's Responses."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from callgate.providers.reply import Ending, Json, Reply, ServerCall, ToolCall, Usage
+from callgate.providers.wire import Answered
+from callgate.providers.wire.reading import DROPPED, Piece, Reader, count, ending, reported
+from callgate.providers.wire.values import argument_text, data_url, replayable, whole_text
+from callgate.providers.wire.values import decode as decode
+
+API = "openai_responses"
+HISTORY = "input"
+BINDS_THINKING = False
+
+_ENDINGS = {"completed": Ending.DONE, "content_filter": Ending.REFUSED}
+_FINAL = ("response.completed", "response.incomplete", "response.failed")
+_TEXT = ("response.output_text.delta", "response.refusal.delta")
+_OPEN = ("incomplete", "in_progress")
+# The host declared these tools itself, so it answers them itself.
+_FOR_THE_HOST = frozenset(
+    {"computer_call", "custom_tool_call", "local_shell_call", "shell_call", "apply_patch_call"}
+    | {"mcp_approval_request"}
+)
+
+
+class _Reader(Reader):
+    def __init__(self) -> None:
+        super().__init__()
+        self._items: dict[int, Json] = {}
+        self._done: set[int] = set()
+        self._deltas: dict[int, list[str]] = defaultdict(list)
+        self._looked_at = self._announced = 0
+        self._reason = DROPPED
+
+    def feed(self, event: Json) -> Iterable[Piece]:
+        kind, index = event.get("type"), event.get("output_index") or 0
+        if kind in _TEXT or kind == "response.function_call_arguments.delta":
+            self._deltas[index].append(event["delta"])
+            return [(0, event["delta"])] if kind in _TEXT else ()
+        if kind == "response.output_item.added":
+            self._items[index] = event["item"]
+        elif kind == "response.output_item.done":
+            self._items[index] = event["item"]
+            self._done.add(index)
+            return self._newly_complete()
+        elif kind == "error":
+            raise reported(event.get("error") or event)
+        elif response := event if kind is None else event.get("response"):
+            self.id = self.id or response.get("id") or ""
+            self.model = self.model or response.get("model") or ""
+            if kind is None or kind in _FINAL:
+                return self._finish(response, whole=kind is None)
+        return ()
+
+    def _newly_complete(self) -> list[Piece]:
+        pieces: list[Piece] = []
+        while self._looked_at in self._done:
+            item = self._items[self._looked_at]
+            if item.get("status") in _OPEN:
+                break
+            self._looked_at += 1
+            if item.get("type") == "function_call":
+                pieces.append((0, self.call(self._announced, *_parts(item))))
+                self._announced += 1
+        return pieces
+
+    def _finish(self, response: Json, *, whole: bool) -> list[Piece]:
+        if error := response.get("error"):
+            raise reported(error)
+        # An item's own `done` event wins: the final copy has other encrypted content.
+        output = response["output"] if whole else response.get("output") or ()
+        if len(output) > len(self._done):
+            for index, item in enumerate(output):
+                if index not in self._done:
+                    self._items[index] = item
+                    self._done.add(index)
+        used = response.get("usage") or {}
+        cached = count(used.get("input_tokens_details"), "cached_tokens")
+        self.usage = Usage(count(used, "input_tokens"), count(used, "output_tokens"), cached, 1)
+        details = response.get("incomplete_details") or {}
+        self._reason = details.get("reason") or response.get("status") or "completed"
+        return [(0, text)] if whole and (text := _text(output)) else []
+
+    def replies(self) -> list[Reply]:
+        items = [item for index in sorted(self._items) if (item := self._item(index))]
+        proposed = [item for item in items if item.get("type") == "function_call"]
+        calls = self.calls(map(_parts, proposed))
+        stop, reason = ending(self._reason, _ENDINGS, Ending.TRUNCATED), self._reason
+        if stop is Ending.DONE and any(item.get("status") in _OPEN for item in proposed):
+            stop, reason = Ending.TRUNCATED, "incomplete"
+        if any(part.get("type") == "refusal" for item in items for part in _content(item)):
+            stop, reason = Ending.REFUSED, "refusal"
+        for item, call in zip(proposed, calls, strict=True):
+            item |= _call(call)
+        while items and items[-1].get("type") == "reasoning":
+            items.pop()  # The API refuses reasoning that nothing follows.
+        reply = Reply(_text(items), calls, stop, reason, items, self.usage, self.model)
+        answered = {each.get("call_id") for each in items if each["type"].endswith("_output")}
+        for item in items:
+            kind = item["type"]
+            if kind == "tool_search_call" and item.get("execution") == "client":
+                reply.searches.append((item["call_id"], _words(item.get("arguments"))))
+            elif kind in _FOR_THE_HOST and item.get("call_id", "") not in answered:
+                reply.unfinished = True
+            elif kind != "function_call" and kind.endswith(("_call", "_list_tools")):
+                asked = argument_text(item.get("arguments") or item.get("action"))
+                name = item.get("name") or kind.removesuffix("_call")
+                trusted = kind == "tool_search_call"
+                reply.server_calls.append(ServerCall(name, asked, item.get("id"), trusted))
+        return [reply]
+
+    def _item(self, index: int) -> Json | None:
+        """A copy that is fit to send back, without what the SDK's helpers add."""
+        item = {k: v for k, v in self._items[index].items() if k != "parsed_arguments"}
+        if content := _content(item):
+            item["content"] = [{k: v for k, v in part.items() if k != "parsed"} for part in content]
+        if index in self._done:
+            return item
+        said = whole_text("".join(self._deltas[index]))
+        if item.get("type") == "function_call":
+            return item | {"arguments": said, "status": "incomplete"}
+        if item.get("type") == "message" and said:
+            part = {"type": "output_text", "text": said, "annotations": []}
+            return item | {"content": [part], "status": "incomplete"}
+        return None
+
+
+def _parts(item: Json) -> tuple[object, object, object]:
+    return item.get("call_id"), item.get("name"), item.get("arguments")
+
+
+def _content(item: Json) -> list[Json]:
+    return item.get("content") or [] if item.get("type") == "message" else []
+
+
+def _text(items: Iterable[Json]) -> str:
+    """What the model said. Where it marks a final answer, its commentary is left out."""
+    said = [item for item in items if item.get("type") == "message"]
+    said = [item for item in said if item.get("phase") == "final_answer"] or said
+    parts = (part for item in said for part in _content(item))
+    return whole_text("".join(part.get("text") or part.get("refusal") or "" for part in parts))
+
+
+def _words(value: Any) -> str:
+    """A search's arguments follow the host's own schema, so every string in them is the query."""
+    if isinstance(value, dict | list):
+        return " ".join(map(_words, value.values() if isinstance(value, dict) else value))
+    return value if isinstance(value, str) else ""
+
+
+def _call(call: ToolCall) -> Json:
+    named = {"type": "function_call", "call_id": call.id, "name": call.wire_name}
+    return named | {"arguments": replayable(call.arguments)}
+
+
+def reader() -> Reader:
+    return _Reader()
+
+
+def results(answered: Answered, model: str) -> list[Json]:
+    items = []
+    for call, result in answered:
+        output: str | list[Json] = result.text
+        if result.images:
+            output = [{"type": "input_text", "text": result.text}] if result.text else []
+            output += [{"type": "input_image", "image_url": data_url(i)} for i in result.images]
+        items.append({"type": "function_call_output", "call_id": call.id, "output": output})
+    return items
+
+
+def found(call_id: str, definitions: list[Json]) -> Json:
+    """The answer to a tool search that the host did."""
+    head = {"type": "tool_search_output", "call_id": call_id, "execution": "client"}
+    return head | {"status": "completed", "tools": definitions}
+
+
+def user(text: str) -> Json:
+    return {"role": "user", "content": text}
+
+
+def retell(text: str, calls: Sequence[ToolCall], model: str) -> list[Json]:
+    said: list[Json] = [{"role": "assistant", "content": text}] if text else []
+    return said + [_call(call) for call in calls]
+
+
+def request(model: str, instructions: str, history: list[object], stream: bool) -> Json:
+    fields = {"model": model, "instructions": instructions or None, "stream": stream or None}
+    return {**fields, HISTORY: history}
+
+
+def choice(mode: str, name: str | None) -> Json:
+    return {"tool_choice": {"type": "function", "name": name} if name else mode}
+
+
+def calls_in(message: Json) -> list[ToolCall] | None:
+    if message.get("type") == "function_call":
+        return [ToolCall(message["call_id"], "", "")]
+    theirs = message.get("role", "assistant") == "assistant"
+    return [] if theirs and message.get("type") != "function_call_output" else None
+
+
+def answers_in(message: Json) -> tuple[list[tuple[str, Json]], Json | None]:
+    if message.get("type") == "function_call_output":
+        return [(message["call_id"], message)], None
+    return [], message
+
+
+def bundle(answers: list[Json]) -> list[Json]:
+    return answers

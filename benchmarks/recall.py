@@ -6,6 +6,7 @@ only; the default is the other half, which is the one to report.
 
 import asyncio
 import json
+import logging
 import random
 import re
 import sys
@@ -52,6 +53,7 @@ def gate_of(tools: list[dict], embedder=None) -> Gate:
 
 def fastmcp_search(tools: list[dict]):
     """What FastMCP's search tool runs once it has listed the tools."""
+    logging.getLogger("mcp.shared.tool_name_validation").setLevel(logging.ERROR)
     return partial(BM25SearchTransform(max_results=10)._search, [FastMCPTool(**t) for t in tools])
 
 

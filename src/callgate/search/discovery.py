@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
@@ -33,6 +34,8 @@ def pair(gate: "Gate") -> "tuple[Tool, Tool]":
 
 
 def _register(gate: "Gate") -> "tuple[Tool, Tool]":
+    import_module("callgate.search.ranking")  # A missing extra is told now, not to the model.
+
     async def search_tools(
         query: Annotated[str, Field(description="What you need to do, in a few words.")],
         call: Call,
@@ -72,7 +75,7 @@ def unwrap(name: str, arguments: RawArguments) -> tuple[str, RawArguments]:
 
 
 def _split(text: str | bytes) -> dict[str, Any] | None:
-    """The members of a JSON object. An object among them stays text, with every digit and key."""
+    """The members of a JSON object. Its arguments stay text, with every digit and key."""
     try:
         members = _members(text)
         # msgspec keeps the last of two equal keys, so count the keys as they were written.
@@ -80,10 +83,10 @@ def _split(text: str | bytes) -> dict[str, Any] | None:
             text, object_pairs_hook=len, parse_int=len, parse_float=len
         ):
             return None
+        texts = {key: str(raw, "utf-8") for key, raw in members.items()}
         return {
-            key: str(raw, "utf-8") if memoryview(raw)[:1] == b"{" else msgspec.json.decode(raw)
-            for key, raw in members.items()
-            if key != "name" or memoryview(raw)[:1] == b'"'
+            key: raw if key == "arguments" and raw[0] == "{" else msgspec.json.decode(raw)
+            for key, raw in texts.items()
         }
     except (ValueError, RecursionError):
         return None

@@ -7,7 +7,7 @@ effect on any score. Libraries fix them when they index, which is why this is wr
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import accumulate, chain, count, pairwise
+from itertools import accumulate, count, pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from callgate.core.errors import needs_extra
@@ -43,8 +43,9 @@ class Index:
         counted = [_counted(tool) for tool in tools]
         self._lengths = np.array([counts.sum() for _, counts in counted])
         vocabulary: dict[str, int] = defaultdict(count().__next__)
-        numbered = [[vocabulary[term] for term in terms] for terms, _ in counted]
-        terms = np.fromiter(chain.from_iterable(numbered), np.int32)
+        # Tool by tool, since one long conversion would hold the GIL against the event loop.
+        numbered = [np.array([vocabulary[t] for t in terms], np.int32) for terms, _ in counted]
+        terms = np.concatenate([np.empty(0, np.int32), *numbered])
         order = terms.argsort(kind="stable")
         rows = np.repeat(np.arange(len(tools)), list(map(len, numbered)))[order]
         counts = np.concatenate([np.empty(0, np.float32), *(each for _, each in counted)])[order]

@@ -23,6 +23,8 @@ def local(
 
     Either holds `tokenizer.json` and an ONNX file. Nothing is loaded until the first search.
     """
+    if not isinstance(model, str | os.PathLike):
+        raise DefinitionError("local takes a model's name or folder: write embedder=local().")
     if pooling not in ("mean", "cls"):
         raise DefinitionError(f'pooling is "mean" or "cls", not {pooling!r}.')
     loading = threading.Lock()

@@ -25,7 +25,7 @@ log = logging.getLogger("callgate")
 
 _QUERY_CHARS = 2000
 _EMBEDDED_CHARS = 1000  # About what a small model reads.
-_WORDS_WEIGHT = 0.6
+_WORDS_WEIGHT = 0.7
 _WEAK_MATCH = 5  # Below this BM25 score even the best match is a stray word, and counts for less.
 _FEEDBACK_TOOLS, _FEEDBACK_WEIGHT = 3, 0.3
 
@@ -45,7 +45,8 @@ async def rank(session: "Session", query: str, k: int = 10) -> "list[tuple[Tool,
     if not gate.lifespans.are_open():
         await gate.start()  # Mounted tools exist only after this.
     version, toolset = gate.version, session.tools()
-    if (view := toolset.memo.get(__name__)) is None:
+    view: _View | None = toolset.memo.get(__name__)
+    if view is None:
         catalogue = _catalogue(gate)
         view = toolset.memo[__name__] = await in_thread(
             _view, catalogue, await catalogue.index.get(), toolset
@@ -64,7 +65,7 @@ async def rank(session: "Session", query: str, k: int = 10) -> "list[tuple[Tool,
         for place, score in zip(best.tolist(), scores[best].tolist(), strict=True)
     ]
     if gate.version != version:  # A tool may have gone while this waited.
-        return [(tool, score) for tool, score in found if session.tool(tool.name) is tool]
+        return [each for each in found if session.tool(each[0].name) is each[0]]
     return found
 
 
@@ -175,7 +176,8 @@ def _blend(matrix: Floats, rows: Rows, vector: Floats, words: Floats) -> Floats:
         # vecdot stays on this thread, where a matrix product would wake BLAS's spinning pool.
         near: Floats = np.vecdot(matrix, meaning)[rows]
         # Stretched, since models differ in how far apart their cosines lie, and kept above 0.
-        return words + (near - near.min()) / (np.ptp(near) or 1) + 1e-6
+        blended: Floats = words + (near - near.min()) / (np.ptp(near) or 1) + 1e-6
+        return blended
 
     # The best tools lend the query their wording, which draws in others that are like them.
     leaders = rows[_best(scores(vector), _FEEDBACK_TOOLS)]

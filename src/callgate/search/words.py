@@ -19,6 +19,8 @@ with needs_extra("search"):
 _FRAGMENT = 0.25
 _FILLER = 0.1
 _CHARACTER = 0.4
+_PAIR = 0.5
+_EXACT_ACCENTS = 0.5
 
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
 _WORDS = re.compile(f"[{_UNSPACED}]|(?:[^\\W_{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff]){{1,40}}")
@@ -58,7 +60,7 @@ class Word:
                 self._add(_without_accents(part.casefold()))
             self._add(self.plain)
             if lower != self.plain:  # So that "bán" prefers "bán" to "bàn".
-                self.terms[lower] = 0.5
+                self.terms[lower] = _EXACT_ACCENTS
 
     def _add(self, plain: str) -> None:
         # A stemmer is cheap to make, and may not be shared between threads.
@@ -108,9 +110,6 @@ def query_terms(text: str) -> dict[str, float]:
     before = ""
     for word in _words(text):
         terms |= word.terms
-        terms[f"{before} {word.plain}"] = PAIR
+        terms[f"{before} {word.plain}"] = _PAIR
         before = word.plain
     return terms
-
-
-PAIR = 0.5

@@ -163,6 +163,13 @@ class _Generator(GenerateJsonSchema):
                 node[keyword] = math.nextafter(number, outward)
         return node
 
+    def json_or_python_schema(self, schema: Any) -> Node:
+        node = super().json_or_python_schema(schema)
+        # pydantic marks SecretStr, but not the generic Secret[int].
+        write = schema.get("serialization", {}).get("function")
+        is_secret = getattr(write, "__name__", "") == "_serialize_secret"
+        return {**node, "writeOnly": True} if is_secret else node
+
     def time_schema(self, schema: Any) -> Node:
         # The format "time" demands an offset, which a time of day seldom has.
         offset = "(Z|[+-][0-9]{2}:[0-9]{2})?"

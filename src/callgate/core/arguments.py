@@ -7,20 +7,19 @@
 import hashlib
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
 import jiter
-from jsonschema_rs import ValidationError, Validator
 
 from callgate.core import masking, strict_json
 from callgate.core.canonical import canonical
 from callgate.core.errors import DefinitionError, Invalid, Refusal
 from callgate.core.limits import Limits
-from callgate.core.schema import DECIMAL, Node, Place, compile_schema, every_node
+from callgate.core.schema import DECIMAL, Compiled, Node, Place, every_node, is_open, types_of
 from callgate.core.signature import Signature
 
 __all__ = ["Arguments", "canonical", "from_schema", "from_signature"]
@@ -31,6 +30,7 @@ Converter = Callable[[Any], dict[str, Any]]
 
 _log = logging.getLogger("callgate")
 _PROSE = ("title", "description", "examples", "example", "$comment")
+_FRACTION = re.compile(rb"[0-9][.eE]")
 _EXACT_AS_FLOAT = 2**53 - 1
 
 
@@ -38,14 +38,14 @@ def from_signature(signature: Signature, *, tool: str, limits: Limits) -> "Argum
     from callgate.core.parameters import derive
 
     marked, converter = derive(signature, tool)
-    schema = _copy(marked)
+    schema = strict_json.copy(marked)
     has_decimals = any([node.pop(DECIMAL, False) for node in every_node(schema)])  # noqa: C419
     return Arguments(
         tool=tool,
         schema=schema,
         names=signature.names,
         top=Place.top(marked if has_decimals else schema),
-        validators=[compile_schema(schema, tool)],
+        rules=[Compiled(schema, tool)],
         convert=converter.validate_python,
         has_decimals=has_decimals,
         limits=limits,
@@ -54,12 +54,12 @@ def from_signature(signature: Signature, *, tool: str, limits: Limits) -> "Argum
 
 def from_schema(schema: Mapping[str, Any], *, tool: str, limits: Limits) -> "Arguments":
     try:
-        own = _copy(schema)
+        own = strict_json.copy(schema)
     except (TypeError, ValueError, RecursionError) as error:
         raise DefinitionError(f"{tool}: the schema is not JSON data: {error}.") from None
     if type(own) is not dict or own.setdefault("type", "object") not in ("object", ["object"]):
         raise DefinitionError(f'{tool}: the schema must be a dict whose type is "object".')
-    validators = [compile_schema(own, tool)]
+    rules = [Compiled(own, tool)]
     top = Place.top(own)
     names = [*top.names, *(name for node in top.nodes for name in node.get("required", ()))]
     if _closed_by_default(top):
@@ -68,21 +68,17 @@ def from_schema(schema: Mapping[str, Any], *, tool: str, limits: Limits) -> "Arg
             "patternProperties": dict.fromkeys(top.patterns, True),
             "additionalProperties": False,
         }
-        validators.append(compile_schema(declared, tool))
+        rules.append(Compiled(declared, tool))
     return Arguments(
         tool=tool,
         schema=own,
         names=tuple(dict.fromkeys(names)),
         top=top,
-        validators=validators,
+        rules=rules,
         convert=None,
         has_decimals=False,
         limits=limits,
     )
-
-
-def _copy(schema: Mapping[str, Any]) -> Any:
-    return strict_json.decode(strict_json.encode(schema))
 
 
 def _closed_by_default(top: Place) -> bool:
@@ -105,7 +101,7 @@ class Arguments:
         schema: Node,
         names: tuple[str, ...],
         top: Place,
-        validators: list[Validator],
+        rules: list[Compiled],
         convert: Converter | None,
         has_decimals: bool,
         limits: Limits,
@@ -114,14 +110,14 @@ class Arguments:
         self.names = names
         self.has_secrets = any(map(masking.is_secret, top.below))
         self._tool, self._top, self._limits = tool, top, limits
-        self._validators, self._convert = validators, convert
+        self._rules, self._convert = rules, convert
         self.parse: Callable[[Raw], Parsed] = self._quick_path(has_decimals)
         """Gives the JSON text to store and the tool's values. Raises only Invalid."""
 
     @cached_property
     def digest(self) -> str:
         """Changes when the rules do, and not when only their wording does."""
-        rules = _copy(self.schema)
+        rules = strict_json.copy(self.schema)
         for node in every_node(rules):
             for keyword in _PROSE:
                 node.pop(keyword, None)
@@ -138,9 +134,10 @@ class Arguments:
 
     def _quick_path(self, has_decimals: bool) -> Callable[[Raw], Parsed]:
         to_json, from_json = jiter.to_json, jiter.from_json
-        is_valid = self._validators[0].is_valid
-        is_declared = self._validators[1].is_valid if self._validators[1:] else None
+        is_valid = self._rules[0].validator.is_valid
+        is_declared = self._rules[1].validator.is_valid if self._rules[1:] else None
         convert, top, largest = self._convert, self._top, self._limits.argument_bytes
+        has_floats = has_decimals and any(map(_takes_floats, top.below))
         # Past 2**53 a float has lost digits that a parameter of type int must keep.
         bound = _EXACT_AS_FLOAT if convert else strict_json.LARGEST
         is_within = strict_json.within(self._limits.argument_depth, bound)
@@ -159,7 +156,8 @@ class Arguments:
                     data = from_json(text, allow_inf_nan=False, catch_duplicate_keys=True)
                     plain = type(data) is dict and is_within(data)
                 if plain and has_decimals:
-                    data = _floats(strict_json.decode_exactly(text), top)
+                    data = strict_json.decode_exactly(text)
+                    data = _floats(data, top) if has_floats else data
                 plain = plain and is_valid(data) and (is_declared is None or is_declared(data))
             except Exception:
                 plain = False
@@ -176,19 +174,21 @@ class Arguments:
         return parse
 
     def _parse_fully(self, raw: object) -> Parsed:
-        from callgate.core import faults
+        from callgate.core import diagnosis, faults, repair
 
         text, exact = strict_json.read(raw, self._limits)
-        while True:
-            data = _floats(exact, self._top) if self._convert else strict_json.decode(text)
-            errors = list(self._errors(data))
-            if not errors:
-                break
-            # Each round unwraps one layer of quoting, and so shortens the text.
-            holder = [exact]
-            if not sum(_unquote(holder, path) for path in set(faults.mistyped(errors))):
-                raise faults.refusal(faults.describe(errors, self._top, echo=not self.has_secrets))
-            text, exact = strict_json.read(strict_json.encode(holder[0]), self._limits)
+        data = self._as_given(text, exact)
+        if not self._accepts(data):
+            repaired = repair.unquoted(exact, self._top, self._limits.argument_depth)
+            if repaired is not exact:
+                text, exact = strict_json.read(strict_json.encode(repaired), self._limits)
+                data = self._as_given(text, exact)
+        if not self._accepts(data):
+            if type(data) is not dict:
+                raise Invalid("The arguments must be one JSON object, with a key for each.")
+            found = (fault for each in self._rules for fault in diagnosis.diagnose(each, data))
+            echo = not self.has_secrets
+            raise faults.refusal(faults.describe(each, self._top, echo=echo) for each in found)
         if self._convert is None:
             return text, data
         try:
@@ -197,13 +197,17 @@ class Arguments:
             refusal = self._not_converted(error, data)
         raise refusal  # Outside the handler, so that it holds no chain back to a secret.
 
-    def _errors(self, data: Any) -> Iterator[ValidationError]:
-        if type(data) is not dict:
-            return compile_schema({"type": "object"}, "").iter_errors(data)
-        return chain.from_iterable(each.iter_errors(data) for each in self._validators)
+    def _as_given(self, text: bytes, exact: Any) -> Any:
+        """The data with each fraction as the kind of number that the tool gets."""
+        if not _FRACTION.search(text):
+            return exact
+        return _floats(exact, self._top) if self._convert else strict_json.decode(text)
+
+    def _accepts(self, data: Any) -> bool:
+        return type(data) is dict and all(each.validator.is_valid(data) for each in self._rules)
 
     def _not_converted(self, error: Exception, data: Any) -> Invalid:
-        """The schema was met, but a type or one of the user's validators said no."""
+        """The schema was met, but a type or one of the user's rules said no."""
         import pydantic_core
 
         from callgate.core import faults
@@ -254,17 +258,10 @@ def _floats(value: Any, place: Place) -> Any:
 _INEXACT = frozenset({dict, list, Decimal})
 
 
-def _unquote(holder: list[Any], path: tuple[str | int, ...]) -> bool:
-    """The one repair: a string that is exactly the JSON text of another kind of value."""
-    *parents, last = (0, *path)
-    container: Any = holder
-    for step in parents:
-        container = container[step]
-    quoted = container[last]
-    try:
-        if quoted != quoted.strip() or isinstance(strict_json.decode(quoted.encode()), str):
-            return False
-        container[last] = strict_json.decode_exactly(quoted.encode())
-    except (ValueError, ArithmeticError):
-        return False
-    return True
+def _takes_floats(node: Node) -> bool:
+    """Whether a fraction may stand here, or below here unlisted, that is not for a Decimal."""
+    return (
+        is_open(node)
+        or ("number" in types_of(node) and DECIMAL not in node)
+        or ("enum" in node and "type" not in node)
+    )

@@ -5,7 +5,6 @@ import enum
 import re
 from collections import deque
 from collections.abc import Mapping, Set
-from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
@@ -51,8 +50,8 @@ def _plain(value: Any) -> Any:
         )
     if isinstance(value, re.Pattern):
         return value.pattern
-    if isinstance(value, datetime) and value.tzinfo and 1 < value.year < 9999:
-        return str(value.astimezone(UTC))
+    if kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__:
+        return _plain(value.__getstate__())  # Its text would be only an address.
     return str(value)
 
 

@@ -60,10 +60,11 @@ def encode(
     images: Images,
     refit: Callable[[Any], Any] | None = None,
 ) -> str:
-    """`refit` validates a value again, for instances whose fields were never checked."""
+    """`refit` is for a value that may hold instances whose fields were never validated."""
+    mismatch: Any = "error" if refit else False
     try:
         return serializer.to_json(
-            value, by_alias=True, warnings="error", fallback=images.plain, context=images
+            value, by_alias=True, warnings=mismatch, fallback=images.plain, context=images
         ).decode()
     except (ValueError, TypeError) as error:
         if _holds_iterator(value):
@@ -72,7 +73,7 @@ def encode(
             value = refit(value)
     images.clear()
     data = serializer.to_python(
-        value, mode="json", by_alias=True, warnings="error", fallback=images.plain, context=images
+        value, mode="json", by_alias=True, warnings=mismatch, fallback=images.plain, context=images
     )
     lenient = json.dumps(data, ensure_ascii=False)
     return ANY.to_json(json.loads(well_formed(lenient))).decode()

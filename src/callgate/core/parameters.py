@@ -11,6 +11,7 @@ from pydantic_core import SchemaValidator, to_jsonable_python
 from callgate.core.caller import Call, Caller
 from callgate.core.errors import DefinitionError
 from callgate.core.masking import is_secret
+from callgate.core.patterns import ascii_classes
 from callgate.core.schema import Node, Place, compile_schema, every_node
 from callgate.core.signature import EMPTY, Parameter, Signature, Unresolved
 
@@ -132,10 +133,10 @@ def _remembered(annotation: Any, spelling: str) -> _Typed:
 def _from_pydantic(annotation: Any, prefix: str = "") -> _Typed:
     from typing_extensions import TypedDict
 
-    from callgate.core import annotations
+    from callgate.core import annotations, unions
 
     # As the field of a class, the annotation may carry a default, an alias and a description.
-    holder = TypedDict("holder", {"it": annotation})  # type: ignore[valid-type]
+    holder = TypedDict("holder", {"it": annotation})  # type: ignore[valid-type]  # noqa: UP013
     if {Caller, Call} & set(annotations.classes_in(annotation)):
         raise DefinitionError(_NESTED_CALLER)
     core = annotations.core_schema(holder)
@@ -151,7 +152,8 @@ def _from_pydantic(annotation: Any, prefix: str = "") -> _Typed:
         if "default" in each and any(map(is_secret, Place(node, [each], {}).below)):
             del each["default"]
     compile_schema(node, "cannot be checked")
-    core = annotations.rewrite(core, _loosen)
+    core = annotations.rewrite(unions.decided(core), _loosen)
+    SchemaValidator(core, _use_prebuilt=False)  # Fails here, where the parameter is known.
     definitions = tuple(core.get("definitions", ()))
     field = (core["schema"] if definitions else core)["fields"]["it"]
     return _Typed(field, jiter.to_json(node, allow_inf_nan=False), definitions)
@@ -171,6 +173,8 @@ def _loosen(node: dict[str, Any]) -> dict[str, Any]:
         if pattern.flags & ~re.UNICODE:
             raise DefinitionError("has a pattern with flags, which JSON Schema cannot express.")
         node["pattern"] = pattern.pattern
+    if "pattern" in node:
+        node["pattern"] = ascii_classes(node["pattern"])
     node.pop("regex_engine", None)
     if node["type"] == "generator":
         node["type"] = "list"  # Checked now, and readable by a check and then by the tool.

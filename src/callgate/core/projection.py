@@ -1,13 +1,14 @@
 """Fits a returned value to its annotation, keeping only the declared fields at every depth."""
 
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from pydantic_core import SchemaSerializer, SchemaValidator, core_schema
 
 from callgate.core import annotations, encoding
 from callgate.core.annotations import Core
-from callgate.core.schema import every_node, types_of
+from callgate.core.schema import every_node, is_open
 
 _RECORDS = ("model", "dataclass", "typed-dict")
 _FIELD_LISTS = ("model-fields", "dataclass-args", "typed-dict")
@@ -16,24 +17,38 @@ _CONFIG = {
     "extra_fields_behavior": "ignore",
     "strict": False,
     "validate_by_name": True,
+    "serialize_by_alias": True,
+    "polymorphic_serialization": False,
     "hide_input_in_errors": True,
 }
+_PLAIN = {
+    *("model", "model-fields", "model-field", "default", "nullable", "list", "literal", "enum"),
+    *("str", "int", "float", "bool", "none", "decimal", "date", "datetime", "time", "uuid"),
+}
+_AS_ANY = {"type": "any"}
 _ABSENT = object()
 
 
 class Projection:
     def __init__(self, annotation: Any) -> None:
+        if (get_origin(annotation) or annotation) is Iterator:
+            annotation = list[(get_args(annotation) or [Any])[0]]  # type: ignore[misc]
         declared = annotations.core_schema(annotation)
-        self.schema = annotations.json_schema(declared, "serialization")
-        self.open = any(map(_is_open, every_node(self.schema)))
         self._core = annotations.rewrite(declared, _without_extras)
+        self.schema = annotations.json_schema(self._core, "serialization")
+        self.open = any(map(is_open, every_node(self.schema)))
+        self.fields_fit = _plain_field_test(self._core)
         self.cls = declared["cls"] if declared["type"] in ("model", "dataclass") else None
         """An instance of exactly this class needs no fitting."""
         # A class's own validator and serialiser would keep the extras that it allows.
         self.serializer = SchemaSerializer(self._core, _CONFIG, _use_prebuilt=False)
         self.fit = self._validator(again=False).validate_python
+        kinds = (node["type"] for node in annotations.nodes_of(self._core))
+        unchecked = any(kind.startswith(("model", "dataclass", "function")) for kind in kinds)
+        self.refit = self._refit if unchecked else None
+        """Fits instances too. None where `fit` leaves nothing unchecked."""
 
-    def refit(self, value: Any) -> Any:
+    def _refit(self, value: Any) -> Any:
         return self._thorough.validate_python(value)
 
     @cached_property
@@ -41,18 +56,47 @@ class Projection:
         return self._validator(again=True)
 
     def _validator(self, *, again: bool) -> SchemaValidator:
-        core = annotations.rewrite(self._core, lambda node: _reading_objects(node, again))
+        # An instance of one member of a union must not be read as a smaller member.
+        nodes = annotations.nodes_of(self._core)
+        in_union = not again and any(node["type"] == "union" for node in nodes)
+        named = tuple(n["cls"] for n in nodes if in_union and n["type"] in ("model", "dataclass"))
+        core = annotations.rewrite(self._core, lambda node: _reading_objects(node, again, named))
         return SchemaValidator(core, _CONFIG, _use_prebuilt=False)
 
 
-def _is_open(node: dict[str, Any]) -> bool:
-    if "object" in types_of(node):
-        return node.get("additionalProperties") is not False
-    return not node.keys() & {"type", "$ref", "anyOf", "oneOf", "allOf", "enum", "const"}
+def _plain_field_test(core: Core) -> Callable[[Any], Any] | None:
+    """For a model of scalars, a test of whether its fields hold what they declare.
+
+    Asking the serialiser to refuse a mismatch costs four times as much as writing a small model.
+    """
+    if core["type"] != "model" or core["schema"]["type"] != "model-fields":
+        return None
+    if (
+        core["schema"].get("computed_fields")
+        or any(
+            "serialization" in node or node["type"] not in _PLAIN
+            for node in annotations.nodes_of(core)
+        )
+        or len([node for node in annotations.nodes_of(core) if node["type"] == "model"]) > 1
+    ):
+        return None
+    fields = {
+        name: {"type": "typed-dict-field", "schema": annotations.rewrite(field["schema"], _bare)}
+        for name, field in core["schema"]["fields"].items()
+    }
+    return SchemaValidator(
+        {"type": "typed-dict", "fields": fields}, {"strict": True}
+    ).isinstance_python
+
+
+def _bare(node: Core) -> Core:
+    return dict(node["schema"]) if node["type"] == "default" else node
 
 
 def _without_extras(node: Core) -> Core:
     node.pop("strict", None)
+    if node["type"] in (*_RECORDS, "definition-ref") and node.get("serialization") == _AS_ANY:
+        del node["serialization"]  # It would show the fields of a subclass.
     if node["type"] in _RECORDS:
         node["config"] = {**node.get("config", {}), **_CONFIG}
     if node["type"] in (*_RECORDS, *_FIELD_LISTS):
@@ -64,7 +108,7 @@ def _without_extras(node: Core) -> Core:
     return node
 
 
-def _reading_objects(node: Core, again: bool) -> Core:
+def _reading_objects(node: Core, again: bool, named: tuple[type, ...]) -> Core:
     """Lets a record be read from a row or from any object that has its fields."""
     if node["type"] not in _RECORDS or node.get("root_model"):
         return node
@@ -81,9 +125,10 @@ def _reading_objects(node: Core, again: bool) -> Core:
     cls = dict if node["type"] == "typed-dict" or again else node["cls"]
     if cls is not dict:
         node["revalidate_instances"] = "never"
+    as_they_are = (cls, *named)
 
     def read(value: Any) -> Any:
-        if type(value) is dict or isinstance(value, cls):
+        if type(value) is dict or isinstance(value, as_they_are):
             return value
         if (row := encoding.as_dict(value)) is not None and not hasattr(
             value, "__pydantic_fields__"

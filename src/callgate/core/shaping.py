@@ -143,13 +143,19 @@ def _typed(annotation: Any) -> Shaper:
 
     projection = Projection(annotation)
     cls, fit, serializer = projection.cls, projection.fit, projection.serializer
-    encode = encoding.encode
+    encode, fields_fit, to_json = encoding.encode, projection.fields_fit, serializer.to_json
 
     def shape(value: Any) -> Result:
         if type(value) is not cls:
             if type(value) is Content:
                 return _shape_content(value)
             value = fit(value)
+        if fields_fit and type(value) is cls and fields_fit(value.__dict__):
+            try:
+                text = to_json(value).decode()
+                return Result(OK, text, text, True)
+            except ValueError:
+                pass  # A lone surrogate, which the general way replaces.
         images = Images()
         return _result(encode(serializer, value, images, projection.refit), value, images)
 
@@ -158,7 +164,7 @@ def _typed(annotation: Any) -> Shaper:
 
 def _held_to(output_schema: Mapping[str, Any], inner: Shaper, tool: str) -> Shaper:
     try:
-        schema = strict_json.decode(strict_json.encode(dict(output_schema)))
+        schema = strict_json.copy(dict(output_schema))
     except (TypeError, ValueError, RecursionError) as error:
         raise DefinitionError(f"{tool}: the output schema is not JSON data: {error}.") from None
     validator = compile_schema(schema, f"{tool}, in its output")

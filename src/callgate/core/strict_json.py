@@ -32,6 +32,11 @@ def decode(text: bytes) -> Any:
     return jiter.from_json(text, allow_inf_nan=False, catch_duplicate_keys=True)
 
 
+def copy(data: Any) -> Any:
+    """Plain dicts and lists that share nothing with `data`."""
+    return decode(encode(data))
+
+
 def _decimal(digits: str) -> Decimal:
     # Exact arithmetic on 1e-99999999 would take minutes, so the exponent is bounded too.
     if len(digits) < 1100 and math.isfinite(float(digits)):

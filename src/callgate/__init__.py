@@ -8,6 +8,7 @@ from callgate.core.caller import Call, Caller
 from callgate.core.errors import (
     DefinitionError,
     Denied,
+    InDoubt,
     Invalid,
     Limited,
     NotFound,
@@ -40,6 +41,7 @@ __all__ = [
     "Denied",
     "Gate",
     "Image",
+    "InDoubt",
     "Invalid",
     "Limited",
     "Limits",

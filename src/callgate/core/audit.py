@@ -10,7 +10,6 @@ import threading
 import time
 import weakref
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any
 
 from callgate.core.caller import Caller
 from callgate.core.limits import Limits
@@ -18,11 +17,9 @@ from callgate.core.text import label
 from callgate.core.threads import after_fork, in_thread
 from callgate.store import Store, Tx, audit, pages, policy
 
-if TYPE_CHECKING:
-    from callgate.core.session import Session
-
-Topic = tuple["Session", str, str, str, bool]
-"""Session, tool, kind, status, and whether a ticket holds the record, which then only counts."""
+Topic = tuple[tuple[str, str, str, str], str, str, str, bool]
+"""Who (as a Heading begins), tool, kind, status, and whether a ticket has the record already."""
+Batch = defaultdict[Topic, list[audit.Entry]]
 
 _PAUSE_SECONDS = 0.025
 _LAG_SECONDS = 0.05
@@ -40,8 +37,8 @@ class AuditLog:
         _logs.add(self)
 
     def _reset(self) -> None:
-        self._waiting: list[tuple[Topic, audit.Entry]] = []
-        self._bytes = self._turned_away = 0
+        self._waiting: Batch = defaultdict(list)
+        self._count = self._bytes = self._turned_away = 0
         self._awake = self._failing = False
         self._guard, self._flushing = threading.Lock(), threading.Lock()
         self._next_prune = self._next_wait = 0.0
@@ -49,33 +46,12 @@ class AuditLog:
         """Past this time, a call must ask `has_room` before it goes on."""
 
     def add(self, topic: Topic, entry: audit.Entry) -> None:
-        if len(entry[3]) > 512:
-            clipped = audit.clip(entry[3], self._limits.audit_argument_bytes)
-            self._bytes += len(clipped)
-            entry = (*entry[:3], clipped, entry[4])
-        self._waiting.append((topic, entry))
-        if not self._awake:
-            self._wake()
-
-    async def has_room(self) -> bool:
-        """Lets the writer have the GIL, then says whether one more record can be held."""
-        if not self._failing and time.monotonic() > self._next_wait:
-            give_up = time.monotonic() + _LAG_SECONDS
-            while self.due < time.monotonic() < give_up:
-                await asyncio.sleep(0.001)
-            if self.due < time.monotonic():  # The store is slow, and waiting does not help.
-                self._next_wait = time.monotonic() + _RETRY_SECONDS
-        if len(self._waiting) >= self._limits.audit_backlog or self._bytes >= _BACKLOG_BYTES:
-            self._turned_away += 1
-            return False
-        return True
-
-    async def flush(self) -> None:
-        if self._waiting:
-            await in_thread(self._write)
-
-    def _wake(self) -> None:
+        if (size := len(entry[3])) > (most := self._limits.audit_argument_bytes):
+            size, entry = most, (*entry[:3], audit.clip(entry[3], most), entry[4])
         with self._guard:
+            self._waiting[topic].append(entry)
+            self._count += 1
+            self._bytes += size
             if self._awake:
                 return
             self._awake = True
@@ -85,15 +61,30 @@ class AuditLog:
         except RuntimeError:  # The interpreter is exiting.
             self._work()
 
+    async def has_room(self) -> bool:
+        """Lets the writer have the GIL, then says whether one more record can be held."""
+        if not self._failing and time.monotonic() > self._next_wait:
+            give_up = time.monotonic() + _LAG_SECONDS
+            while self.due < time.monotonic() < give_up:
+                await asyncio.sleep(0.001)
+            if self.due < time.monotonic():  # The store is slow, and waiting does not help.
+                self._next_wait = time.monotonic() + _RETRY_SECONDS
+        if self._count >= self._limits.audit_backlog or self._bytes >= _BACKLOG_BYTES:
+            self._turned_away += 1
+            return False
+        return True
+
+    async def flush(self) -> None:
+        if self._count:
+            await in_thread(self._write)
+
     def _work(self) -> None:
         while True:
             time.sleep(_RETRY_SECONDS if self._failing else _PAUSE_SECONDS)
             with self._guard:
-                self._awake = False  # Before looking, so that `add` cannot slip between.
-                if not self._waiting:
-                    self.due = math.inf
+                if not self._count:
+                    self._awake, self.due = False, math.inf
                     return
-                self._awake = True
             try:
                 self._write()
                 self._prune()
@@ -106,38 +97,46 @@ class AuditLog:
 
     def _write(self) -> None:
         with self._flushing:
-            began, size, turned_away = time.monotonic(), self._bytes, self._turned_away
-            batch = self._waiting[:]
-            if batch:
-                with self._store.database().transaction(write=True, durable=False) as tx:
-                    self._insert(tx, batch, turned_away)
-            del self._waiting[: len(batch)]
-            self._bytes = max(0, self._bytes - size)
-            self._turned_away -= turned_away
-            self._failing = False
-            if self._awake:
-                self.due = began + _LAG_SECONDS
+            with self._guard:
+                batch, self._waiting = self._waiting, defaultdict(list)
+                count, size, turned_away = self._count, self._bytes, self._turned_away
+            began = time.monotonic()
+            try:
+                if batch:
+                    with self._store.database().transaction(write=True, durable=False) as tx:
+                        self._insert(tx, batch, turned_away)
+            except BaseException:
+                with self._guard:
+                    for topic, entries in self._waiting.items():
+                        batch[topic] += entries
+                    self._waiting = batch
+                raise
+            with self._guard:
+                self._count -= count
+                self._bytes -= size
+                self._turned_away -= turned_away if batch else 0
+                self._failing = False
+                if self._awake:
+                    self.due = began + _LAG_SECONDS
 
-    def _insert(self, tx: Tx, batch: list[tuple[Topic, audit.Entry]], turned_away: int) -> None:
-        by_topic: defaultdict[Topic, list[audit.Entry]] = defaultdict(list)
-        for topic, entry in batch:
-            by_topic[topic].append(entry)
-        records: defaultdict[audit.Heading, list[audit.Entry]] = defaultdict(list)
-        counted = []
-        for (session, tool, kind, status, has_ticket), entries in by_topic.items():
-            heading = audit.heading(
-                session.caller, session.conversation, tool, kind, "call", status
-            )
-            counted.append((heading, entries))
+    def _insert(self, tx: Tx, batch: Batch, turned_away: int) -> None:
+        records = []
+        counted: defaultdict[tuple[str, str, str], list[audit.Entry]] = defaultdict(list)
+        for (who, tool, kind, status, has_ticket), entries in batch.items():
+            counted[who[0], tool, status] += entries
             if not has_ticket:
-                records[heading] += entries
+                records.append((audit.Heading(*who, tool, kind, "call", str(status)), entries))
+        totals = [
+            (audit.Heading(tenant, "", "", "", tool, "", "call", str(status)), entries)
+            for (tenant, tool, status), entries in counted.items()
+        ]
         if turned_away:
             note = f"{turned_away} calls were refused while the audit could not be written."
             heading = audit.heading(_GATE, None, "audit", "gate", "call", "unavailable")
-            records[heading].append((time.time(), None, None, b"", note))
+            records.append((heading, [(time.time(), None, None, b"", note)]))
             log.error(note)
-        audit.append(tx, self._gate, records.items())
-        audit.count(tx, self._gate, counted)
+        audit.append(tx, self._gate, records)
+        audit.count(tx, self._gate, totals)
 
     def _prune(self) -> None:
         if time.monotonic() > self._next_prune:
@@ -150,11 +149,12 @@ class AuditLog:
 
     def _abandon(self) -> None:
         """The process is ending and the store is down, so the log is the last place left."""
-        with self._flushing:
-            lost, self._waiting = self._waiting, []
-        for (session, tool, _, status, has_ticket), entry in lost:
-            if not has_ticket:
-                record: tuple[Any, ...] = entry[0], session.caller.id, tool, status, label(entry[3])
+        with self._flushing, self._guard:
+            lost, self._waiting = self._waiting, defaultdict(list)
+            self._count = self._bytes = 0
+        for (who, tool, _, status, has_ticket), entries in lost.items():
+            for at, _seconds, _id, arguments, _detail in () if has_ticket else entries:
+                record = at, who[1], tool, status, label(arguments)
                 log.error("Audit record not stored: at=%f caller=%s tool=%s %s %s", *record)
 
 

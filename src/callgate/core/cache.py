@@ -20,7 +20,7 @@ from callgate.core.arguments import canonical
 from callgate.core.caller import Call
 from callgate.core.deadline import within
 from callgate.core.errors import StoreError
-from callgate.core.proposal import Proposal
+from callgate.core.proposal import Proposal, must_propagate
 from callgate.core.result import Result
 from callgate.store import Store, policy
 
@@ -134,5 +134,7 @@ async def _contained(work: Coroutine[Any, Any, T]) -> tuple[T | None, BaseExcept
     """A tool's SystemExit would end the loop if it left a task."""
     try:
         return await work, None
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
+        if must_propagate(error):
+            raise
         return None, error

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
@@ -11,14 +10,13 @@ import msgspec
 
 from callgate.core.errors import DefinitionError
 
-_NO_ATTRIBUTES: Mapping[str, Any] = MappingProxyType({})
 _encode = msgspec.json.Encoder(order="sorted").encode
 
 
 def identifier(what: str, value: object) -> str:
     """Returns `value` if every store can keep and index it as an id."""
     if isinstance(value, str) and 0 < len(value) <= 512 and value.isprintable():
-        return value
+        return value if type(value) is str else str.__str__(value)  # An enum member's value.
     raise DefinitionError(
         f"{what} must be a string of 1 to 512 printable characters, not {value!r:.80}."
     )
@@ -38,6 +36,8 @@ class Caller:
     roles: frozenset[str]
     tenant: str | None
     attributes: Mapping[str, Any] = field(hash=False, repr=False)
+    packed: str = field(init=False, compare=False, repr=False)
+    """All of this caller as JSON text, the same for equal callers."""
 
     def __init__(
         self,
@@ -46,17 +46,13 @@ class Caller:
         tenant: str | None = None,
         attributes: Mapping[str, Any] | None = None,
     ) -> None:
-        self.__dict__.update(
-            id=identifier("A caller's id", id),
-            roles=names("A role", roles) if roles else frozenset(),
-            tenant=None if tenant is None else identifier("A tenant", tenant),
-            attributes=_storable(attributes) if attributes else _NO_ATTRIBUTES,
-        )
-
-    @cached_property
-    def packed(self) -> str:
-        """All of this caller as JSON text, the same for equal callers."""
-        return _encode([self.id, sorted(self.roles), self.tenant, dict(self.attributes)]).decode()
+        own = self.__dict__
+        own["id"] = identifier("A caller's id", id)
+        own["roles"] = held = names("A role", roles) if roles else frozenset()
+        own["tenant"] = None if tenant is None else identifier("A tenant", tenant)
+        copy = _storable(attributes) if attributes else {}
+        own["attributes"] = MappingProxyType(copy)
+        own["packed"] = _encode((own["id"], held, own["tenant"], copy)).decode()
 
     @classmethod
     def unpack(cls, packed: str) -> "Caller":
@@ -66,7 +62,7 @@ class Caller:
         return Caller.unpack, (self.packed,)
 
 
-def _storable(attributes: Mapping[str, Any]) -> Mapping[str, Any]:
+def _storable(attributes: Mapping[str, Any]) -> dict[str, Any]:
     """A private copy. A write can run days later, so what it reads must survive the store."""
     copy = {}
     for name, value in attributes.items():
@@ -79,7 +75,7 @@ def _storable(attributes: Mapping[str, Any]) -> Mapping[str, Any]:
                 f"The caller's attribute {name!r} is stored with tickets, so it must be plain "
                 "JSON data: strings, numbers, booleans, None, lists and dicts."
             )
-    return MappingProxyType(copy)
+    return copy
 
 
 ProgressListener = Callable[[float, float | None, str | None], None]

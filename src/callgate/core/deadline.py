@@ -11,14 +11,11 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any, TypeVar
 
+from callgate.core.loops import Overdue as Overdue
 from callgate.core.loops import for_running_loop
 
 T = TypeVar("T")
 _CLEAN_UP_SECONDS = 0.25
-
-
-class Overdue(Exception):
-    """Our deadline passed. A tool's own TimeoutError is a crash like any other."""
 
 
 async def within(deadline: float, work: Coroutine[Any, Any, T]) -> T:

@@ -6,6 +6,7 @@ Refusal              its message is written for the model; nothing was changed
 ├── NotFound
 ├── Limited
 └── Retryable
+InDoubt              its message is written for the model; the write may have happened
 DefinitionError      a tool or gate is declared wrongly (a TypeError and a ValueError)
 StoreError           the store is down, full, or from a newer release
 MissingExtra         an optional part is not installed (an ImportError)
@@ -51,6 +52,10 @@ class Retryable(Refusal):
     """A passing fault that changed nothing."""
 
     status = Status.UNAVAILABLE
+
+
+class InDoubt(Exception):
+    """A write may or may not have happened. Unlike a crash's, this message reaches the model."""
 
 
 class DefinitionError(TypeError, ValueError):

@@ -7,7 +7,7 @@ from importlib import import_module
 from types import MappingProxyType
 from typing import Any, Self, TypeVar, Unpack, overload
 
-from callgate.core import builtins, recovery, writes
+from callgate.core import builtins, queues, recovery, writes
 from callgate.core.audit import AuditLog
 from callgate.core.blocking import twin
 from callgate.core.cache import Cache
@@ -72,7 +72,9 @@ class Gate:
         """Telemetry puts a subclass here, so that it costs nothing when it is off."""
         self.memo: dict[Any, Any] = {}
         """For other layers to keep what they derive from this gate."""
+        self.on_copy: list[Callable[[Gate], object]] = []
         builtins.install(self)
+        queues.install(self)
 
     @property
     def version(self) -> int:
@@ -118,12 +120,14 @@ class Gate:
         return tool
 
     def copy(self, store: str | os.PathLike[str]) -> "Gate":
-        """The same tools and settings on another store, as a test wants them."""
+        """The same tools and settings on another store, and with no queue, as a test wants them."""
         other = Gate(self.name, store, limits=self.limits, embedder=self.embedder)
         other.lookup, other.operator, other.auditor = self.lookup, self.operator, self.auditor
         other.lifespans = self.lifespans.copy()
         for tool in self.tools.values():
-            other.registry.add(tool)
+            other.registry.add(dataclasses.replace(tool, queue=None) if tool.queue else tool)
+        for repeat in self.on_copy:
+            repeat(other)
         return other
 
     def session(
@@ -212,6 +216,8 @@ class Gate:
 
         def notice(tx: Tx, overdue: list[str]) -> None:
             for id in sorted(overdue):
+                tx.serialize(id)  # All first, or this could deadlock with a run that ends.
+            for id in overdue:
                 self.ledger.current(tx, id)
 
         while (seen := await self.store.read(look))[0]:
@@ -266,6 +272,7 @@ class Gate:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
+    start_sync = twin(start)
     approve_sync = twin(approve)
     reject_sync = twin(reject)
     settle_sync = twin(settle)

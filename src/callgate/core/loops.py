@@ -9,14 +9,19 @@ from contextvars import Context
 from time import monotonic
 from typing import Any
 
+Alarm = Callable[[], object] | asyncio.Future[Any]
 _ALARM_GRAIN = 0.002
+
+
+class Overdue(Exception):
+    """Our deadline passed. A tool's own TimeoutError is a crash like any other."""
 
 
 class Mailbox:
     """Resolves futures from other threads, with one wake-up for all that arrive together."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
+    def __init__(self, loop: asyncio.AbstractEventLoop, alarms: "Alarms") -> None:
+        self._loop, self._alarms = loop, alarms
         self._letters: deque[tuple[asyncio.Future[Any], Any, BaseException | None]] = deque()
         self._rung = False
 
@@ -29,9 +34,10 @@ class Mailbox:
 
     def _deliver(self) -> None:
         self._rung = False
-        letters = self._letters
+        letters, alarms = self._letters, self._alarms.pending
         while letters:
             future, value, error = letters.popleft()
+            alarms.pop(future, None)
             if future.done():
                 continue
             if error is None:
@@ -49,12 +55,12 @@ class Alarms:
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
-        self.pending: dict[Callable[[], object], float] = {}
+        self.pending: dict[Alarm, float] = {}
         self._next = math.inf
         self._timer: asyncio.TimerHandle | None = None
 
-    def set(self, ring: Callable[[], object], deadline: float) -> None:
-        """Calls `ring` at the deadline, unless it has been taken out of `pending`."""
+    def set(self, ring: Alarm, deadline: float) -> None:
+        """Calls a function or fails a future at the deadline, unless it has left `pending`."""
         self.pending[ring] = deadline
         if deadline < self._next:
             self._arm(deadline)
@@ -70,7 +76,10 @@ class Alarms:
         now = monotonic()
         for ring in [ring for ring, deadline in self.pending.items() if deadline <= now]:
             del self.pending[ring]
-            ring()
+            if callable(ring):
+                ring()
+            elif not ring.done():
+                ring.set_exception(Overdue())
         self._next = math.inf
         if self.pending:
             self._arm(min(self.pending.values()))
@@ -79,8 +88,8 @@ class Alarms:
 class Local:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
-        self.mailbox = Mailbox(loop)
         self.alarms = Alarms(loop)
+        self.mailbox = Mailbox(loop, self.alarms)
         self._tasks: set[asyncio.Task[Any]] = set()
 
     def keep(self, task: "asyncio.Task[Any]") -> None:

@@ -12,7 +12,7 @@ import msgspec
 
 from callgate.core.caller import Call, Caller
 from callgate.core.deadline import Overdue
-from callgate.core.errors import Limited, Refusal, Retryable, StoreError
+from callgate.core.errors import InDoubt, Limited, Refusal, Retryable, StoreError
 from callgate.core.keys import fresh, owned
 from callgate.core.result import Result, Status
 from callgate.core.text import encodable
@@ -81,6 +81,8 @@ class Proposal(msgspec.Struct):
 
     async def approval(self) -> Approval | str:
         """Runs the checks, then says who must approve."""
+        if self.tool.ready:
+            await self.ask(self.tool.ready)
         await self.check()
         if not isinstance(rule := self.tool.approval, Step):
             return rule
@@ -154,6 +156,8 @@ def explain(error: BaseException, tool: str, *, untrusted: bool = False) -> Resu
     if isinstance(error, Refusal):
         text = encodable(str(error)) or f"The call was refused: {error.status}."
         return Result(error.status, text, untrusted=untrusted)
+    if isinstance(error, InDoubt):  # From a read, which cannot have changed anything.
+        return Result(Status.FAILED, encodable(str(error)), untrusted=untrusted)
     if isinstance(error, Overdue):
         return Result(Status.TIMEOUT, f"{tool} did not finish in time. Nothing was changed.")
     if isinstance(error, StoreError):

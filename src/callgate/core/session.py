@@ -6,6 +6,8 @@ from importlib import import_module
 from time import monotonic, time
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from callgate.core import paging, reads, writes
 from callgate.core.blocking import run_sync, twin
 from callgate.core.caller import Caller
@@ -29,13 +31,22 @@ _DETAIL_CHARS = 500
 class Session:
     """Made by `gate.session`. It holds no connection, so make one for each request."""
 
-    __slots__ = ("__weakref__", "_distrusted_until", "caller", "conversation", "gate", "only")
+    __slots__ = (
+        "__weakref__",
+        "_distrusted_until",
+        "_who",
+        "caller",
+        "conversation",
+        "gate",
+        "only",
+    )
 
     def __init__(
         self, gate: "Gate", caller: Caller, conversation: str | None, only: frozenset[str] | None
     ) -> None:
         self.gate, self.caller, self.conversation, self.only = gate, caller, conversation, only
         self._distrusted_until = 0.0
+        self._who = caller.tenant or "", caller.id, caller.packed, conversation or ""
 
     def tool(self, name: str) -> Tool | None:
         """The tool, if this caller may see and call it."""
@@ -73,13 +84,14 @@ class Session:
         if began > gate.audit_log.due and not await gate.audit_log.has_room():
             return Result(Status.UNAVAILABLE, "No call can run until the audit log is back.")
         try:
+            if gate.lifespans.all and not gate.lifespans.are_open():
+                await within(began + gate.limits.timeout, gate.start())
+                began, tool = monotonic(), tool or self.tool(str(name))  # It may have been mounted.
             if tool is None:
                 result = unknown_tool(name, self.tools())
             else:
                 text, values = tool.arguments.parse(arguments)
                 proposal = Proposal(self, tool, id, text, values, began + tool.timeout)
-                if gate.lifespans.all and not gate.lifespans.are_open():
-                    await within(proposal.deadline, gate.start())
                 if tool.approval is UNATTENDED and not tool.is_write:
                     result = await reads.read(proposal)
                 else:
@@ -91,8 +103,12 @@ class Session:
                 stopped = Result(Status.RUNNING, "", ticket="?") if ran else _CANCELLED
                 self._audit(name, tool, proposal, arguments, id, stopped, began)
                 raise
-            result = explain(error, label(name))
+            result = explain(
+                error, label(name), untrusted=bool(proposal and proposal.tool.untrusted)
+            )
         try:
+            if result.repeated and result.status is not OK:
+                result = replace(result, text=f"Same as an earlier call. {result.text}")
             if result.status is not OK and len(result.text) > gate.limits.result_chars:
                 result = await paging.bound(result, self, name)
             if result.untrusted:
@@ -127,7 +143,7 @@ class Session:
         detail = None if result.status is OK else result.text[:_DETAIL_CHARS]
         has_ticket = result.ticket is not None and tool is not None and not tool.builtin
         entry = time(), monotonic() - began, id, text, detail
-        self.gate.audit_log.add((self, name, kind, result.status, has_ticket), entry)
+        self.gate.audit_log.add((self._who, name, kind, result.status, has_ticket), entry)
 
     def record(
         self,
@@ -144,7 +160,7 @@ class Session:
         text = tool.arguments.masked(arguments) if tool else self.gate.registry.masked(arguments)
         entry = time(), None, id and label(id), text, detail and label(detail, _DETAIL_CHARS)
         kind = kind or (tool.kind if tool else "unknown")
-        self.gate.audit_log.add((self, label(name), kind, status, False), entry)
+        self.gate.audit_log.add((self._who, label(name), kind, status, False), entry)
 
     async def distrust(self) -> None:
         """Says that untrusted text has reached the model: unattended writes now need a person."""
@@ -178,6 +194,7 @@ class Session:
 
     async def recorded(self, name: str, arguments: RawArguments, id: str) -> Result | None:
         """What became of an interrupted call, or None if it never got a ticket. Runs nothing."""
+        await self.gate.start()
         if (tool := self.gate.tools.get(name)) is None:
             return None
         try:
@@ -196,6 +213,7 @@ class Session:
 
     async def search(self, query: str, k: int = 10) -> list[Tool]:
         """The `k` tools that best fit the query, of those that this caller may see."""
+        await self.gate.start()
         found: list[Tool] = await import_module("callgate.search").search(self, query, k)
         return found
 

@@ -9,14 +9,22 @@ from callgate.core.tool import Toolset
 
 _SHORTLIST = 4
 _COMMON = 200
+_REMEMBERED = 128
 
 
 def unknown_tool(name: object, visible: Toolset) -> Result:
     """Built from the visible tools alone, so a hidden tool reads like one that does not exist."""
     asked = label(name, 80)
-    near = _nearest(asked.lower(), visible)
-    advice = f'Did you mean "{near}"?' if near else "Use only the tools that you were given."
-    return Result(Status.UNKNOWN_TOOL, f'There is no tool "{asked}". {advice}')
+    answers: dict[str, Result] = visible.memo.setdefault(unknown_tool, {})
+    if (answer := answers.get(asked)) is None:
+        if len(answers) >= _REMEMBERED:
+            answers.clear()
+        near = _nearest(asked.lower(), visible)
+        advice = f'Did you mean "{near}"?' if near else "Use only the tools that you were given."
+        answer = answers[asked] = Result(
+            Status.UNKNOWN_TOOL, f'There is no tool "{asked}". {advice}'
+        )
+    return answer
 
 
 def _triples(name: str) -> set[str]:

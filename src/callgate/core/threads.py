@@ -10,12 +10,13 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable
-from contextvars import copy_context
-from functools import partial
+from contextvars import Context, copy_context
 from typing import Any, Protocol, TypeVar
 
+import msgspec
+
 from callgate.core.errors import Limited
-from callgate.core.loops import for_running_loop
+from callgate.core.loops import Local, for_running_loop
 
 T = TypeVar("T")
 _IDLE_SECONDS = 30
@@ -137,33 +138,37 @@ class Lane:
             raise Limited("Too many calls are waiting for this tool. Try again shortly.")
 
 
-class _Awaited:
+class _Awaited(msgspec.Struct, eq=False):
     """A function call whose outcome goes back to the loop that made it."""
 
-    __slots__ = ("_call", "_mailbox", "future")
-
-    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
-        local = for_running_loop()
-        self._mailbox = local.mailbox
-        self.future = local.loop.create_future()
-        self._call = partial(copy_context().run, function, *args)
+    local: Local
+    future: "asyncio.Future[Any]"
+    context: Context
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
 
     def abandoned(self) -> bool:
         return self.future.done()
 
     def __call__(self) -> None:
-        if self.future.done():
-            return
         try:
-            self._mailbox.post(self.future, self._call(), None)
+            if not self.future.done():
+                value = self.context.run(self.function, *self.args)
+                self.local.mailbox.post(self.future, value, None)
         except BaseException as error:
-            self._mailbox.post(self.future, None, error)
+            self.local.mailbox.post(self.future, None, error)
 
 
 def in_thread(
-    function: Callable[..., T], *args: Any, lane: Lane | None = None
+    function: Callable[..., T], *args: Any, lane: Lane | None = None, deadline: float | None = None
 ) -> "asyncio.Future[T]":
-    """Runs `function` on a thread, with the current context variables."""
-    job = _Awaited(function, args)
-    (lane or pool).submit(job)
-    return job.future
+    """Runs `function` on a thread, with the current context variables.
+
+    At the deadline the future raises Overdue. The thread cannot be stopped, and runs on.
+    """
+    local = for_running_loop()
+    future: asyncio.Future[T] = asyncio.Future(loop=local.loop)
+    (lane or pool).submit(_Awaited(local, future, copy_context(), function, args))
+    if deadline is not None:
+        local.alarms.set(future, deadline)
+    return future

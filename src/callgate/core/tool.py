@@ -95,6 +95,8 @@ class Tool:
     invalidates: frozenset[str] | None = None
     happened: Step | None = None
     queue: str | None = None
+    ready: Step | None = None
+    """Refuses while a mounted tool's upstream cannot be used. Unlike a check, it takes no lock."""
     builtin: bool = False
     memo: dict[Any, Any] = field(default_factory=dict)
     """For other layers to keep what they derive from this tool."""

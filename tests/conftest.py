@@ -25,6 +25,7 @@ pytest_plugins = ["tests.stores"]
 def private_state(tmp_path, monkeypatch):
     """No test may touch the developer's own stores."""
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("CALLGATE_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("CALLGATE_STORE", raising=False)
 
 

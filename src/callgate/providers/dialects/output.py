@@ -26,7 +26,7 @@ class OutputFormat:
         """The model's answer as JSON for the original schema."""
         if self._undo:
             text = self._undo(text)
-        return edit_json(text, _unwrap) if self._wrapped else text  # type: ignore[no-any-return]
+        return edit_json(text, _unwrap) if self._wrapped else text
 
 
 def output_format(

@@ -1,0 +1,100 @@
+"""Makes a gate of a `callgate.toml`, or of a desktop client's `mcpServers` file."""
+
+import dataclasses
+import os
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from callgate.core.errors import DefinitionError
+from callgate.core.gate import Gate
+from callgate.core.keys import digest
+from callgate.core.limits import Limits
+from callgate.gateway import files, settings
+from callgate.gateway.mounts import attach
+from callgate.gateway.rpc import Json
+from callgate.gateway.settings import Function, Server, Table, Text, Url
+from callgate.store import default_file
+
+
+class _Webhook(Table):
+    url: Url
+    secret: str | None = None
+    console_url: Url | None = None
+    arguments: bool | None = None
+
+
+class _Config(Table):
+    name: str | None = None
+    store: Text | None = None
+    queue: str | None = None
+    operator: str | None = None
+    auditor: str | None = None
+    lookup: Function | None = None
+    limits: dict[str, int | float] = {}  # noqa: RUF012
+    server: Json = {}  # noqa: RUF012
+    auth: Json | None = None
+    webhooks: list[_Webhook] = []  # noqa: RUF012
+    servers: dict[str, Server] = {}  # noqa: RUF012
+
+
+def load(path: str | os.PathLike[str]) -> Gate:
+    """The gate that the file describes. Its tools are there once it is started.
+
+    Raises DefinitionError, naming the file and the key, for anything that is wrong in it.
+    """
+    try:
+        return _load(Path(path).expanduser().resolve())
+    except DefinitionError as error:
+        raise DefinitionError(f"{os.fspath(path)}: {error}") from error.__cause__
+    except RecursionError:
+        raise DefinitionError(f"{os.fspath(path)}: it is nested too deeply.") from None
+
+
+def _load(path: Path) -> Gate:
+    data = files.read(path, list(_Config.model_fields))
+    if isinstance(servers := data.get("servers"), dict):
+        data["servers"] = {name: each for name, each in servers.items() if _is_enabled(each)}
+    data = files.with_functions(files.expanded(data), path.parent, "")
+    config = settings.read(_Config, data, "")
+    if not config.servers:
+        raise DefinitionError('it names no server. Add [servers.NAME], or "mcpServers" in JSON.')
+    name, store = _identity(config, path)
+    options = config.given("queue", "operator", "auditor", "lookup")
+    gate = Gate(name, store, limits=_limits(config.limits), **options)
+    for each, server in config.servers.items():
+        attach(gate, each, server, path.parent)
+    if serving := config.server | config.given("auth"):
+        import_module("callgate.web").configure(gate, **serving)
+    for hook in config.webhooks:
+        gate.on_ticket(import_module("callgate.notices").Webhook(**hook.given()))
+    return gate
+
+
+def _is_enabled(server: Any) -> bool:
+    has_flag = isinstance(server, dict) and isinstance(server.get("disabled"), bool)
+    return not (has_flag and server.pop("disabled"))
+
+
+def _identity(config: _Config, path: Path) -> tuple[str, str]:
+    """The gate's name and store. Two files share tickets, tokens and pins only if both say so."""
+    store, place = config.store, str(path)
+    if store and store != ":memory:" and "://" not in store:
+        store = str(path.parent / os.path.expanduser(store))
+        place = os.path.relpath(path, os.path.dirname(store))  # The folder may then be moved whole.
+    own = f"{path.stem}-{digest(place)[:10]}"
+    if store is None:
+        store = os.environ.get("CALLGATE_STORE") or default_file(own)
+    if config.name is None and store.startswith("postgres"):
+        raise DefinitionError('on PostgreSQL, set name = "...": it is the same on every machine.')
+    return own if config.name is None else config.name, store
+
+
+def _limits(given: dict[str, int | float]) -> Limits:
+    kinds = {each.name: each.type for each in dataclasses.fields(Limits)}
+    for key, value in given.items():
+        if key not in kinds:
+            raise DefinitionError(f"limits: {settings.unknown('key', key, kinds)}")
+        if not (value < 2**53 and (kinds[key] is float or isinstance(value, int))):
+            raise DefinitionError(f"limits.{key}: must be a whole number below 2^53.")
+    return Limits(**given)  # type: ignore[arg-type]

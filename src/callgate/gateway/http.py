@@ -1,0 +1,92 @@
+"""HTTP requests to an upstream, over pooled connections.
+
+This uses the HTTP library's transport without its client, so there is no cookie jar for callers to
+share, no redirect that could carry a credential elsewhere, and no URL in the log.
+"""
+
+import ssl
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from functools import cache
+from urllib.request import getproxies, proxy_bypass
+
+from callgate.core.errors import needs_extra
+from callgate.gateway.faults import CutOff, TooLarge, Unproven, Unreachable
+
+with needs_extra("mcp"):
+    import httpx2
+    from httpx2 import URL, Response
+
+__all__ = ["URL", "Http", "Response", "is_same_origin", "media_type"]
+
+EVENTS = "text/event-stream"
+_ALWAYS = {"user-agent": "callgate", "accept-encoding": "identity"}
+_TIMEOUTS = {"timeout": {"connect": 10, "pool": 30}}
+# A server that closes an idle connection as we reuse it leaves a write in doubt. Node and uvicorn
+# close theirs after 5 s, and gunicorn after 2 s, so we close ours first.
+_LIMITS = httpx2.Limits(max_connections=256, max_keepalive_connections=64, keepalive_expiry=1.5)
+_UNSENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
+
+
+class Http:
+    def __init__(self, url: str, most: int) -> None:
+        self.url, self.most = URL(url), most
+        host = self.url.host
+        is_direct = host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(host)
+        proxy = None if is_direct else getproxies().get(self.url.scheme)
+        self._pool = httpx2.AsyncHTTPTransport(verify=_trust(), limits=_LIMITS, proxy=proxy)
+
+    @asynccontextmanager
+    async def send(
+        self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None = None
+    ) -> AsyncIterator[Response]:
+        """Header names are in lower case. Raises Unreachable if nothing was sent, else CutOff."""
+        request = httpx2.Request(
+            method, url, headers={**_ALWAYS, **headers}, content=body, extensions=_TIMEOUTS
+        )
+        try:
+            response = await self._pool.handle_async_request(request)
+            response.request = request
+            try:
+                yield response
+            finally:
+                await response.aclose()
+        except _UNSENT as error:
+            raise Unreachable(f"no connection to {url.netloc.decode()}: {error}") from None
+        except (httpx2.RequestError, ssl.SSLError) as error:
+            raise CutOff from error
+
+    async def chunks(self, response: Response) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in response.aiter_bytes():
+            if (size := size + len(chunk)) > self.most:
+                raise TooLarge(self.most)
+            yield chunk
+
+    async def read(self, response: Response) -> bytes:
+        return b"".join([chunk async for chunk in self.chunks(response)])
+
+    async def events(self, response: Response) -> AsyncGenerator[httpx2.ServerSentEvent, None]:
+        if media_type(response) != EVENTS:
+            raise Unproven("The service's answer is not a stream of events.")
+        try:
+            async for event in httpx2.EventSource(response, max_event_size=self.most):
+                yield event
+        except httpx2.SSEError:
+            raise TooLarge(self.most) from None
+
+    async def close(self) -> None:
+        await self._pool.aclose()
+
+
+@cache
+def _trust() -> ssl.SSLContext:
+    return httpx2.create_ssl_context()
+
+
+def media_type(response: Response) -> str:
+    return str(response.headers.get("content-type", "")).partition(";")[0].strip().lower()
+
+
+def is_same_origin(one: URL, other: URL) -> bool:
+    return (one.scheme, one.netloc) == (other.scheme, other.netloc)

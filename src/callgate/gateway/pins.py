@@ -1,0 +1,86 @@
+"""An upstream tool's definition, and how it differs from the one that was accepted."""
+
+import difflib
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from callgate.core.keys import digest
+from callgate.core.text import label, visible
+from callgate.gateway.rpc import Json, log
+
+_PINNED = ("name", "title", "description", "inputSchema", "outputSchema", "annotations", "http")
+_NAME_CHARS = 256
+
+
+@dataclass(frozen=True)
+class Definition:
+    """Equal to another if it is the same JSON, in whatever order."""
+
+    text: str = field(compare=False)
+    memo: dict[Any, Any] = field(default_factory=dict, compare=False)
+    _sorted: str = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_sorted", json.dumps(self.data, sort_keys=True))
+
+    @cached_property
+    def data(self) -> Json:
+        return json.loads(self.text)  # type: ignore[no-any-return]
+
+    @cached_property
+    def name(self) -> str:
+        return str(self.data["name"])
+
+    def lines(self) -> list[str]:
+        text = json.dumps(self.data, sort_keys=True, indent=2, ensure_ascii=False)
+        return [visible(line) for line in text.split("\n")]
+
+
+@dataclass(frozen=True)
+class Change:
+    """A definition that is withheld until someone accepts it."""
+
+    server: str
+    pinned: Definition | None
+    offered: Definition
+
+    @property
+    def tool(self) -> str:
+        return self.offered.name
+
+    @property
+    def id(self) -> str:
+        """Names this very definition, so that accepting it cannot accept a later one."""
+        return digest(self.server, self.offered._sorted)[:24]
+
+    @property
+    def diff(self) -> str:
+        """Safe to print: hidden characters are spelled out."""
+        before, after = self.pinned.lines() if self.pinned else [], self.offered.lines()
+        return "\n".join(difflib.unified_diff(before, after, "pinned", "offered", lineterm=""))
+
+
+def offered(
+    server: str, tools: Iterable[Json], known: Mapping[str, Definition]
+) -> dict[str, Definition]:
+    """By name. A definition that has not changed stays the same object."""
+    found: dict[str, Definition] = {}
+    for tool in tools:
+        name = tool.get("name")
+        if not (isinstance(name, str) and 0 < len(name) <= _NAME_CHARS and name.isprintable()):
+            log.warning("%s lists a tool whose name cannot be used: %s", server, label(name))
+        elif name not in found:
+            kept = {key: tool[key] for key in _PINNED if tool.get(key) is not None}
+            found[name] = _reused(json.dumps(kept), known.get(name))
+    return found
+
+
+def stored(texts: Mapping[str, str], known: Mapping[str, Definition]) -> dict[str, Definition]:
+    return {name: _reused(text, known.get(name)) for name, text in texts.items()}
+
+
+def _reused(text: str, known: Definition | None) -> Definition:
+    return known if known and known.text == text else Definition(text)

@@ -1,0 +1,141 @@
+"""One upstream's links on one event loop: opened on demand, never shared between credentials."""
+
+import asyncio
+from collections.abc import Hashable
+from contextvars import Context
+from inspect import isawaitable, iscoroutinefunction
+from time import monotonic
+
+from callgate.core.caller import Caller
+from callgate.core.errors import Denied, Limited
+from callgate.core.threads import in_thread
+from callgate.gateway import settings
+from callgate.gateway.faults import Unreachable
+from callgate.gateway.links import Dialler, Link
+from callgate.gateway.settings import Credentials
+
+_OPEN_SECONDS = 120
+"""Long enough for `npx` to download a server. A call gives up sooner, at its own deadline."""
+_REST_SECONDS = 0.5
+_IDLE_SECONDS = 600
+_MOST_PROCESSES = 64
+_MOST_SESSIONS = 4096
+_NONE = Credentials()
+
+
+class Slot:
+    """A link, or the attempt to open it. `with slot:` keeps it from being closed as idle."""
+
+    def __init__(self, dialler: Dialler, credentials: Credentials) -> None:
+        self.link: Link | None = None
+        self.users, self.used = 0, monotonic()
+        self._failure = "it is closing"
+        self._failed_at = 0.0
+        # The task is nobody's call, so no caller's cancellation or context reaches it.
+        self._opening = asyncio.create_task(self._open(dialler, credentials), context=Context())
+
+    async def _open(self, dialler: Dialler, credentials: Credentials) -> None:
+        try:
+            async with asyncio.timeout(_OPEN_SECONDS):
+                self.link = await dialler.open(credentials)
+        except Exception as error:
+            self._failure, self._failed_at = str(error) or type(error).__name__, monotonic()
+
+    @property
+    def is_spent(self) -> bool:
+        if self.link:
+            return not self.link.is_open
+        return self._opening.done() and monotonic() > self._failed_at + _REST_SECONDS
+
+    async def opened(self) -> Link:
+        if not self._opening.done():
+            await asyncio.wait([self._opening])
+        if self.link is None:
+            raise Unreachable(self._failure)
+        return self.link
+
+    def __enter__(self) -> "Slot":
+        self.users += 1
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.users, self.used = self.users - 1, monotonic()
+
+    async def close(self) -> None:
+        self._opening.cancel()
+        await asyncio.wait([self._opening])
+        if self.link:
+            await self.link.close()
+
+
+class Pool:
+    def __init__(self, dialler: Dialler) -> None:
+        self._dialler, self._server = dialler, dialler.server
+        server = self._server
+        self._listed = {(each.tenant, each.id): each for each in server.callers or ()}
+        self._is_shared = not (server.isolate or server.credentials or server.callers is not None)
+        self._slots: dict[Hashable, Slot] = {}
+        self._closing: set[asyncio.Task[None]] = set()
+        self._is_closed = False
+
+    def for_listing(self) -> Slot:
+        return self._slot("listing" if self._server.listing else "shared", self._server.listing)
+
+    async def for_caller(self, caller: Caller) -> Slot:
+        if self._is_shared:
+            return self._slot("shared", None)
+        own = await self._credentials(caller)
+        return self._slot((caller.tenant, caller.id, *own.headers.items(), *own.env.items()), own)
+
+    async def _credentials(self, caller: Caller) -> Credentials:
+        own: Credentials | None = _NONE
+        if find := self._server.credentials:
+            found = find(caller) if iscoroutinefunction(find) else await in_thread(find, caller)
+            found = await found if isawaitable(found) else found
+            own = None if found is None else settings.read(Credentials, found, "credentials")
+            if own and not (own.env if self._server.command else own.headers):
+                raise TypeError("credentials must give headers for a url, or env for a command.")
+        elif self._server.callers is not None:
+            own = self._listed.get((caller.tenant, caller.id))
+        if own is None:
+            raise Denied(f"The user has no account at {self._dialler.name}. Nothing was done.")
+        return own
+
+    def _slot(self, key: Hashable, own: Credentials | None) -> Slot:
+        slot = self._slots.get(key)
+        if slot is None or slot.is_spent:
+            if self._is_closed:
+                raise Unreachable("the gate is closed")
+            if slot:
+                self._drop(key)
+            elif isinstance(key, tuple):
+                self._make_room()
+            slot = self._slots[key] = Slot(self._dialler, own or _NONE)
+        return slot
+
+    def _idle(self) -> dict[Hashable, float]:
+        callers = ((key, slot) for key, slot in self._slots.items() if isinstance(key, tuple))
+        return {key: slot.used for key, slot in callers if not slot.users}
+
+    def _make_room(self) -> None:
+        if len(self._slots) >= (_MOST_PROCESSES if self._server.command else _MOST_SESSIONS):
+            if not (idle := self._idle()):
+                raise Limited(f"Too many people are using {self._dialler.name}. Try again shortly.")
+            self._drop(min(idle, key=idle.__getitem__))
+
+    def drop_idle(self) -> None:
+        for key, used in self._idle().items():
+            if monotonic() > used + _IDLE_SECONDS:
+                self._drop(key)
+
+    def _drop(self, key: Hashable) -> None:
+        task = asyncio.create_task(self._slots.pop(key).close(), context=Context())
+        self._closing.add(task)
+        task.add_done_callback(self._closing.discard)
+
+    async def close(self) -> None:
+        self._is_closed = True
+        for key in list(self._slots):
+            self._drop(key)
+        await asyncio.gather(*self._closing, return_exceptions=True)
+        await self._dialler.close()

@@ -1,0 +1,168 @@
+"""JSON-RPC as an MCP client speaks it, apart from how the bytes travel.
+
+The SDK's client does not say whether a failed request had been sent, and that is the difference
+between a write that failed and one in doubt. So the gateway has a small client of its own.
+"""
+
+import asyncio
+import itertools
+import json
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from callgate.core.caller import ProgressListener
+from callgate.core.text import label
+
+if TYPE_CHECKING:
+    from callgate.gateway.pins import Definition
+
+Json = dict[str, Any]
+MODERN = "2026-07-28"
+METHOD_NOT_FOUND = -32601
+log = logging.getLogger("callgate.gateway")
+encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder().decode
+
+
+class RpcError(Exception):
+    def __init__(self, error: object) -> None:
+        fields = error if isinstance(error, dict) else {}
+        super().__init__(str(fields.get("message", "An error with no message.")))
+        self.code = fields.get("code")
+
+
+def decode(data: bytes | bytearray | str) -> Any:
+    """Raises ValueError. JavaScript writes lone surrogates and Python NaN, so both are taken."""
+    try:
+        try:
+            return _decode(data)
+        except (msgspec.DecodeError, UnicodeError):
+            text = data if isinstance(data, str) else data.decode("utf-8-sig", errors="replace")
+            loose = json.loads(text, parse_constant=lambda _: None)
+            mended = json.dumps(loose, ensure_ascii=False).encode(errors="replace")
+            return json.loads(mended, parse_constant=lambda _: None)
+    except RecursionError:
+        raise ValueError("The JSON is nested too deeply.") from None
+
+
+class Channel(ABC):
+    """One connection. A request raises RpcError, a Refusal, or one of `faults`."""
+
+    probes_first: bool
+    """Whether to try the newest revision before `initialize`."""
+
+    def __init__(self, name: str, on_change: Callable[[], None]) -> None:
+        self.name, self.on_change = name, on_change
+        self.version: str | None = None
+        self.is_open = True
+        self._ids = itertools.count(1)
+        self._listeners: dict[int, ProgressListener] = {}
+        self._waiting: dict[int, asyncio.Future[Json]] = {}
+
+    @abstractmethod
+    async def open(self) -> None: ...
+
+    @abstractmethod
+    async def exchange(self, request: Json, headers: Mapping[str, str]) -> Json:
+        """Sends a request and gives its response."""
+
+    @abstractmethod
+    def tell(self, message: Json) -> "asyncio.Future[None] | None":
+        """Sends what needs no answer, and never raises. A future says when it has arrived."""
+
+    @abstractmethod
+    async def listen(self) -> None:
+        """Takes a 2025 server's notifications, until the way that they come by ends."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    async def request(
+        self,
+        method: str,
+        params: Json,
+        headers: Mapping[str, str] | None = None,
+        progress: ProgressListener | None = None,
+    ) -> Json:
+        id = next(self._ids)
+        if progress:
+            self._listeners[id] = progress
+            params = params | {"_meta": params.get("_meta", {}) | {"progressToken": id}}
+        request = {"jsonrpc": "2.0", "id": id, "method": method, "params": params}
+        try:
+            response = await self.exchange(request, headers or {})
+        except asyncio.CancelledError:
+            if self.is_open and method not in ("initialize", "server/discover"):
+                self.notify("notifications/cancelled", {"requestId": id})
+            raise
+        finally:
+            self._listeners.pop(id, None)
+        if not isinstance(result := response.get("result"), dict):
+            raise RpcError(response.get("error"))
+        return result
+
+    def mirrored(self, tool: "Definition", arguments: Json) -> Mapping[str, str]:
+        """The headers in which a call must repeat some of its arguments."""
+        return {}
+
+    @contextmanager
+    def awaiting(self, request: Json) -> Iterator["asyncio.Future[Json]"]:
+        """For channels on which all answers share one stream, and come through `deliver`."""
+        answer = self._waiting[request["id"]] = asyncio.get_running_loop().create_future()
+        try:
+            yield answer
+        finally:
+            del self._waiting[request["id"]]
+
+    def deliver(self, data: bytes | bytearray | str) -> None:
+        if (response := self.receive(data)) and type(id := response.get("id")) is int:
+            answer = self._waiting.get(id)
+            if answer and not answer.done():
+                answer.set_result(response)
+
+    def end(self, fault: Callable[[], Exception]) -> None:
+        self.is_open = False
+        for answer in self._waiting.values():
+            if not answer.done():
+                answer.set_exception(fault())
+
+    def notify(self, method: str, params: Json) -> "asyncio.Future[None] | None":
+        return self.tell({"jsonrpc": "2.0", "method": method, "params": params})
+
+    def receive(self, data: bytes | bytearray | str) -> Json | None:
+        """Gives the message if it is a response, and deals with any other."""
+        try:
+            message = decode(data)
+        except ValueError:
+            message = None
+        if not (isinstance(message, dict) and "jsonrpc" in message):
+            if data.strip():
+                log.warning("%s wrote what is not JSON-RPC: %s", self.name, label(data[:200]))
+            return None
+        method, params = message.get("method"), message.get("params")
+        if method is None:
+            return message
+        if "id" in message:
+            # We declare no capability, so a server has nothing to ask of us but a ping.
+            refusal = {"error": {"code": METHOD_NOT_FOUND, "message": "Method not found"}}
+            answer: Json = {"result": {}} if method == "ping" else refusal
+            self.tell({"jsonrpc": "2.0", "id": message["id"], **answer})
+        elif str(method).endswith("/list_changed"):
+            self.on_change()
+        elif method == "notifications/progress" and isinstance(params, dict):
+            self._progress(params)
+        return None
+
+    def _progress(self, params: Json) -> None:
+        token, done, total, text = map(
+            params.get, ("progressToken", "progress", "total", "message")
+        )
+        listener = self._listeners.get(token) if type(token) is int else None
+        if listener and isinstance(done, int | float):
+            total = total if isinstance(total, int | float) else None
+            listener(done, total, None if text is None else label(text))

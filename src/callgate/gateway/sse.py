@@ -1,0 +1,66 @@
+"""MCP's first HTTP transport: requests are posted, and every answer comes down one stream."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from callgate.gateway.faults import CutOff, Forgotten, Unproven, Unreachable
+from callgate.gateway.http import Http, is_same_origin
+from callgate.gateway.rpc import Json, encode
+from callgate.gateway.streamable import Streamable
+
+
+class Sse(Streamable):
+    probes_first = False
+
+    def __init__(
+        self, name: str, on_change: Callable[[], None], http: Http, headers: Mapping[str, str]
+    ) -> None:
+        super().__init__(name, on_change, http, headers)
+        self._has_endpoint = asyncio.Event()
+        self._failure = "it named no endpoint of its own"
+        self._reading = asyncio.create_task(self._read())
+
+    async def open(self) -> None:
+        await self._has_endpoint.wait()
+        if not self.is_open:
+            raise Unreachable(self._failure)
+
+    async def _read(self) -> None:
+        url = self._http.url
+        try:
+            async with self._http.send("GET", url, self._headers()) as response:
+                if response.status_code != 200:
+                    raise Unreachable(f"HTTP {response.status_code}")
+                async for event in self._http.events(response):
+                    if event.event != "endpoint":
+                        self.deliver(event.data)
+                    elif is_same_origin(endpoint := url.join(event.data), url):
+                        self._url = endpoint
+                        self._has_endpoint.set()
+                    else:
+                        return
+        except (Unreachable, Unproven) as error:
+            self._failure = str(error)
+        finally:
+            self.end(CutOff)
+            self._has_endpoint.set()
+
+    async def exchange(self, request: Json, headers: Mapping[str, str]) -> Json:
+        if not self.is_open:
+            raise Forgotten("its stream has ended")
+        with self.awaiting(request) as answer:
+            async with self._http.send("POST", self._url, self._headers(), encode(request)) as sent:
+                body = await self._http.read(sent)
+            if sent.status_code >= 300:
+                raise self._failed(sent.status_code, body)
+            return await answer
+
+    async def listen(self) -> None:
+        """The one stream carries notifications too."""
+
+    async def close(self) -> None:
+        await super().close()
+        self._reading.cancel()
+        with suppress(asyncio.CancelledError):
+            await self._reading

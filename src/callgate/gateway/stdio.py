@@ -1,0 +1,75 @@
+"""MCP over a child's standard input and output: one message on each line."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+
+from callgate.gateway.child import Child
+from callgate.gateway.faults import CutOff, Forgotten, TooLarge
+from callgate.gateway.rpc import Channel, Json, encode
+
+
+class Stdio(Channel, asyncio.Protocol):
+    probes_first = False  # Some older servers exit on any first request but `initialize`.
+
+    def __init__(self, name: str, on_change: Callable[[], None], child: Child, most: int) -> None:
+        super().__init__(name, on_change)
+        self._child, self._most = child, most
+        self._loop = asyncio.get_running_loop()
+        self._line = bytearray()
+        self._input: asyncio.WriteTransport | None = None
+        self._output: asyncio.ReadTransport | None = None
+
+    async def open(self) -> None:
+        process = self._child.process
+        self._input, _ = await self._loop.connect_write_pipe(asyncio.Protocol, process.stdin)
+        self._output, _ = await self._loop.connect_read_pipe(lambda: self, process.stdout)
+
+    async def exchange(self, request: Json, headers: Mapping[str, str]) -> Json:
+        assert self._input
+        if self.is_open and not self._input.is_closing():
+            self._input.write(encode(request) + b"\n")
+        # A pipe with no reader fails at once, and so nothing has read the request.
+        if not self.is_open or self._input.is_closing():
+            self.is_open = False
+            raise Forgotten("its process has ended")
+        with self.awaiting(request) as answer:
+            return await answer
+
+    def tell(self, message: Json) -> None:
+        if self._input and not self._input.is_closing():
+            self._input.write(encode(message) + b"\n")
+
+    async def listen(self) -> None:
+        """The one stream carries notifications too."""
+
+    def data_received(self, data: bytes) -> None:
+        *ends, rest = data.split(b"\n")
+        for end in ends:
+            line: bytes | bytearray = end
+            if self._line:
+                self._line += end
+                line, self._line = self._line, bytearray()
+            self.deliver(line)
+        self._line += rest
+        if len(self._line) > self._most:  # There is no telling whose answer it is.
+            self.end(lambda: TooLarge(self._most))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.end(CutOff)
+
+    def end(self, fault: Callable[[], Exception]) -> None:
+        super().end(fault)
+        self._line = bytearray()
+        if self._input and not self._input.is_closing():
+            self._input.abort()
+        if self._output:
+            self._output.close()
+
+    async def close(self) -> None:
+        self.is_open = False
+        if self._input:
+            self._input.close()
+        try:
+            await self._child.stop()
+        finally:
+            self.end(CutOff)

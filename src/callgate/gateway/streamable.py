@@ -1,0 +1,147 @@
+"""MCP over Streamable HTTP: each message is a POST, answered with JSON or a stream of events."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import aclosing, suppress
+
+from callgate.core.errors import Refusal, needs_extra
+from callgate.core.text import label
+from callgate.gateway import faults
+from callgate.gateway.faults import CutOff, Forgotten, Reported, Unproven, Unreachable
+from callgate.gateway.http import EVENTS, Http, Response, is_same_origin, media_type
+from callgate.gateway.pins import Definition
+from callgate.gateway.rpc import MODERN, Channel, Json, decode, encode, log
+
+with needs_extra("mcp"):
+    from mcp.shared import inbound
+
+_POST = {"content-type": "application/json", "accept": f"application/json, {EVENTS}"}
+_BRIEF_SECONDS = 2
+_LINGER_SECONDS = 0.05
+
+
+class Streamable(Channel):
+    probes_first = True
+
+    def __init__(
+        self, name: str, on_change: Callable[[], None], http: Http, headers: Mapping[str, str]
+    ) -> None:
+        super().__init__(name, on_change)
+        self._http, self._url, self._own = http, http.url, {**headers, **_POST}
+        self._session: str | None = None
+        self._telling: set[asyncio.Task[None]] = set()
+
+    async def open(self) -> None:
+        """Each request finds a connection of its own."""
+
+    def mirrored(self, tool: Definition, arguments: Json) -> Mapping[str, str]:
+        if (marked := tool.memo.get(Streamable)) is None:
+            schema = tool.data.get("inputSchema")
+            is_valid = inbound.find_invalid_x_mcp_header(schema) is None
+            marked = tool.memo[Streamable] = inbound.x_mcp_header_map(schema) if is_valid else {}
+        return inbound.mcp_param_headers(marked, arguments)
+
+    def _headers(self) -> dict[str, str]:
+        headers = dict(self._own)
+        if self.version:
+            headers["mcp-protocol-version"] = self.version
+        if self._session:
+            headers["mcp-session-id"] = self._session
+        return headers
+
+    async def exchange(self, request: Json, headers: Mapping[str, str]) -> Json:
+        if not self.is_open:
+            raise Forgotten("its session has ended")
+        sent, method = {**self._headers(), **headers}, request["method"]
+        if self.version == MODERN:
+            sent["mcp-method"] = method
+            if key := inbound.NAME_BEARING_METHODS.get(method):
+                sent["mcp-name"] = inbound.encode_header_value(request["params"][key])
+        url = self._url
+        try:
+            async with self._http.send("POST", url, sent, encode(request)) as response:
+                if not self._follow(response):
+                    if method == "initialize":
+                        self._session = response.headers.get("mcp-session-id")
+                    return await self._answer(response, request["id"])
+        except (Unreachable, CutOff):
+            self.on_change()  # What comes back may be another release.
+            raise
+        return await self.exchange(request, headers)
+
+    def _follow(self, response: Response) -> bool:
+        """Takes the redirect that adds or drops a final slash, and no other."""
+        if response.status_code not in (307, 308) or response.request.url != self._http.url:
+            return False
+        url = self._http.url
+        moved = url.join(response.headers.get("location", ""))
+        differs_by_slash = moved.path != url.path and moved.path.rstrip("/") == url.path.rstrip("/")
+        if is_followed := differs_by_slash and is_same_origin(moved, url):
+            self._url = moved
+        return is_followed
+
+    async def _answer(self, response: Response, id: int) -> Json:
+        status = response.status_code
+        if status == 200 and media_type(response) == EVENTS:
+            if answer := await self._events(response, id):
+                return answer
+            raise CutOff
+        body = await self._http.read(response)
+        if status == 200:
+            if (answer := self.receive(body)) and answer.get("id") in (id, None):
+                return answer
+            raise Unproven("The service's answer is not MCP.")
+        with suppress(ValueError):  # The newest revision gives some of its errors a status.
+            is_error = self.version == MODERN and status in (400, 404)
+            if is_error and isinstance(error := decode(body), dict) and error.get("id") == id:
+                return error
+        raise self._failed(status, body)
+
+    def _failed(self, status: int, body: bytes) -> Exception:
+        # The specification says 404 for a lost session. Servers on the TypeScript SDK say 400.
+        if self._session and (status == 404 or (status == 400 and b"session" in body.lower())):
+            self.is_open, self._session = False, None
+            return Forgotten("it has forgotten our session")
+        if faults.is_unread(status):
+            refusal = Refusal(f"The service turned the request away (HTTP {status}).")
+            return faults.turned_away(status) or refusal
+        log.warning("%s: HTTP %d: %s", self.name, status, label(body))
+        return Reported(f"HTTP {status}.", passing=status >= 500)
+
+    async def _events(self, response: Response, id: int | None) -> Json | None:
+        async with aclosing(self._http.events(response)) as events:
+            async for event in events:
+                if (message := self.receive(event.data)) and id and message.get("id") == id:
+                    # A stream that is read to its end leaves its connection fit for reuse.
+                    with suppress(Exception):
+                        async with asyncio.timeout(_LINGER_SECONDS):
+                            await anext(events, None)
+                    return message
+        return None
+
+    def tell(self, message: Json) -> "asyncio.Task[None] | None":
+        if self.version == MODERN:  # It has no notifications: closing the stream cancels.
+            return None
+        task = asyncio.create_task(self._briefly("POST", encode(message)))
+        self._telling.add(task)
+        task.add_done_callback(self._telling.discard)
+        return task
+
+    async def _briefly(self, method: str, body: bytes | None) -> None:
+        with suppress(OSError, Unproven):
+            async with (
+                asyncio.timeout(_BRIEF_SECONDS),
+                self._http.send(method, self._url, self._headers(), body) as response,
+            ):
+                await self._http.read(response)
+
+    async def listen(self) -> None:
+        async with self._http.send("GET", self._url, self._headers()) as response:
+            if response.status_code == 200:
+                await self._events(response, None)
+
+    async def close(self) -> None:
+        self.is_open = False
+        await asyncio.gather(*self._telling)
+        if self._session:
+            await self._briefly("DELETE", None)

@@ -1,0 +1,34 @@
+"""The upstream tool definitions that have been accepted, as JSON text by tool name."""
+
+from collections.abc import Mapping
+
+from callgate.store.database import Tx
+
+_COLUMNS = ("gate", "server", "tool", "definition", "accepted")
+_SEEN = ""
+
+
+def accepted(tx: Tx, gate: str, server: str) -> dict[str, str] | None:
+    """None if the server has never been seen."""
+    sql = "SELECT tool, definition FROM pins WHERE gate = ? AND server = ?"
+    pinned = dict(tx.all(sql, gate, server))
+    return None if pinned.pop(_SEEN, None) is None else pinned
+
+
+def first_sight(tx: Tx, gate: str, server: str, offered: Mapping[str, str]) -> dict[str, str]:
+    """Accepts what a server offers, unless another process saw it first. Gives the pins."""
+    tx.serialize(f"pins {gate} {server}")
+    if (pinned := accepted(tx, gate, server)) is not None:
+        return pinned
+    accept(tx, gate, server, {**offered, _SEEN: ""})
+    return dict(offered)
+
+
+def accept(tx: Tx, gate: str, server: str, definitions: Mapping[str, str]) -> None:
+    tx.insert(
+        "pins",
+        _COLUMNS,
+        [(gate, server, tool, text, tx.now) for tool, text in sorted(definitions.items())],
+        "ON CONFLICT (gate, server, tool) DO UPDATE "
+        "SET definition = excluded.definition, accepted = excluded.accepted",
+    )

@@ -1,6 +1,7 @@
 """Writes any ordinary Python value as compact JSON, with its images set aside."""
 
 import json
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -30,6 +31,8 @@ class Images(list[Image]):
             return msgspec.structs.asdict(value)
         if (row := as_dict(value)) is not None:
             return row
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
         if isinstance(value, memoryview):
             return bytes(value)
         if hasattr(value, "tolist"):  # NumPy's arrays and scalars.
@@ -72,11 +75,24 @@ def encode(
         if refit and "surrogates" not in str(error):
             value = refit(value)
     images.clear()
+    value = _with_writable_keys(value)
     data = serializer.to_python(
         value, mode="json", by_alias=True, warnings=mismatch, fallback=images.plain, context=images
     )
     lenient = json.dumps(data, ensure_ascii=False)
     return ANY.to_json(json.loads(well_formed(lenient))).decode()
+
+
+def _with_writable_keys(value: Any) -> Any:
+    """pydantic passes on a lone surrogate in a value, but not in a key, such as a file's name."""
+    if type(value) is list:
+        return [_with_writable_keys(item) for item in value]
+    if type(value) is not dict:
+        return value
+    return {
+        well_formed(key) if type(key) is str else key: _with_writable_keys(item)
+        for key, item in value.items()
+    }
 
 
 def _holds_iterator(value: Any) -> bool:

@@ -1,5 +1,6 @@
 """Hides secret arguments, also in calls that are invalid."""
 
+import reprlib
 from functools import lru_cache
 from typing import Any
 
@@ -25,9 +26,10 @@ def plain_text(raw: object) -> bytes:
             return raw.decode(errors="backslashreplace").encode() or b"{}"
         return strict_json.as_text(raw)
     except Exception:
-        import reprlib
-
-        return reprlib.repr(raw).encode(errors="backslashreplace")
+        try:
+            return reprlib.repr(raw).encode(errors="backslashreplace")
+        except Exception:
+            return b"(not JSON data)"
 
 
 def masked_text(raw: object, top: Place, largest: int) -> bytes:

@@ -18,7 +18,7 @@ from callgate.core.keys import digest, owned
 from callgate.core.loops import for_running_loop
 from callgate.core.proposal import Proposal
 from callgate.core.ticket import Ticket
-from callgate.store import Tx, locks
+from callgate.store import Tx, locks, ticket_rows
 
 _MOST_LOCKS = 1000
 _LONGEST_PAUSE = 0.1
@@ -61,6 +61,11 @@ def _spelling(value: Any) -> str | bytes:
     return str(value) if isinstance(value, str | int | UUID) else canonical(value)
 
 
+def _in_the_way(ticket: str) -> Limited:
+    holder = f"Ticket {ticket}" if ticket else "Another write"
+    return Limited(f"{holder} holds the same record and has not finished. Try later.")
+
+
 class Waiters:
     """Who waits for each lock in this process. They go in order; other processes are polled."""
 
@@ -74,14 +79,21 @@ class Waiters:
         names: list[str],
         attempt: str,
         instead: Callable[[Tx], Ticket | None],
+        patient: bool,
     ) -> Ticket | None:
-        """Leases the locks, unless `instead` finds a ticket that makes the wait needless."""
+        """Leases the locks, unless `instead` finds a ticket that makes the wait needless.
+
+        A worker is not `patient` with a ticket in doubt, or a few such would hold all its slots.
+        """
         gate, local = proposal.session.gate, for_running_loop()
         seconds = proposal.deadline - monotonic()
         give_up = monotonic() + proposal.tool.timeout
 
         def lease(tx: Tx) -> Ticket | str | None:
-            return instead(tx) or locks.lease(tx, names, attempt, seconds + 1, proposal.key)
+            found = instead(tx) or locks.lease(tx, names, attempt, seconds + 1, proposal.key)
+            if not patient and isinstance(found, str) and ticket_rows.is_in_doubt(tx, found):
+                raise _in_the_way(found)
+            return found
 
         bell = asyncio.Event()
         ring = partial(local.loop.call_soon_threadsafe, bell.set)
@@ -92,10 +104,7 @@ class Waiters:
             pause = 0.004
             while isinstance(found := await gate.store.write(lease, durable=False), str):
                 if (left := give_up - monotonic()) <= 0:
-                    holder = f"Ticket {found}" if found else "Another write"
-                    raise Limited(
-                        f"{holder} holds the same record and has not finished. Try later."
-                    )
+                    raise _in_the_way(found)
                 first = all(self._lines[name][0] is ring for name in names)
                 pause = min(pause * 2, _LONGEST_PAUSE)
                 with suppress(TimeoutError):

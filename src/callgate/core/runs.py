@@ -23,10 +23,11 @@ from msgspec.structs import replace
 
 from callgate.core import paging
 from callgate.core.deadline import Overdue
-from callgate.core.errors import Limited, Refusal, StoreError
+from callgate.core.errors import InDoubt, Limited, Refusal, StoreError
 from callgate.core.loops import for_running_loop
 from callgate.core.proposal import Proposal, explain, is_fault, report
 from callgate.core.result import OK, Result
+from callgate.core.text import encodable
 from callgate.core.threads import after_fork
 from callgate.core.ticket import State, Ticket
 from callgate.store import PATIENCE_SECONDS, Tx, policy
@@ -49,20 +50,29 @@ class Run:
         self._keywords = proposal.keywords(proposal.tool.step)
         self._local, self._context = for_running_loop(), copy_context()
         self._unbegun = threading.Lock()  # Taken once: to call the function, or to call it off.
+        self._unanswered = threading.Lock()  # Taken once: by the claim's answer, or by giving up.
         self._ticket: Ticket | None = None
         self._ending: Ending | None = None
-        self._called = self._in_store = False
+        self._called = self._in_store = self._may_hold = False
         self._since = monotonic()
         self._next_beat = proposal.deadline - min(_BEAT_SECONDS, proposal.tool.timeout / 4)
         self._noticed = False
 
+    def claim(self, tx: Tx, compare_and_set: Callable[[Tx], Ticket]) -> Ticket:
+        ticket = compare_and_set(tx)
+        if self._unanswered.locked():
+            raise StoreError("The store answered too late.")
+        self._may_hold = ticket.attempt == self.attempt
+        return ticket
+
     def claimed(self, ticket: Ticket, error: BaseException | None) -> None:
-        """The store has answered the compare-and-set."""
-        if isinstance(error, Refusal) or (error is None and ticket.attempt != self.attempt):
+        """The store has answered the claim. After an error, it may have committed all the same."""
+        if not self._may_hold:
             self._active.pop(self.attempt, None)
             self._tell(error or ticket)
-        elif error is not None:  # The claim may have committed all the same.
-            self._call_off(error, unclaimed=True)
+        elif not self._unanswered.acquire(blocking=False) or error is not None:
+            self._tell(error := error or StoreError("The store answered too late."))
+            self._call_off(error)
         else:
             self._ticket = ticket
             try:
@@ -111,10 +121,8 @@ class Run:
             self._called = True
         return self._called
 
-    def _call_off(self, why: BaseException, *, unclaimed: bool = False) -> None:
+    def _call_off(self, why: BaseException) -> None:
         if self._unbegun.acquire(blocking=False):
-            if unclaimed:  # There may be no ticket to tell of.
-                self._tell(why)
             self._end(State.FAILED, explain(why, self.proposal.tool.name))
 
     def _returned(self, value: Any) -> None:
@@ -136,6 +144,10 @@ class Run:
             tool.circuit.leave(fault=is_fault(error))
         if isinstance(error, Refusal) or not tool.is_write:
             self._end(State.FAILED, explain(error, tool.name, untrusted=tool.untrusted))
+        elif isinstance(error, InDoubt):
+            assert self._ticket
+            result = self._ticket.in_doubt(f" {encodable(str(error))}")
+            self._end(State.IN_DOUBT, replace(result, untrusted=tool.untrusted))
         else:
             assert self._ticket
             note = f" (Reference {report(error, tool.name)}.)"
@@ -171,13 +183,11 @@ class Run:
             as_told = ticket is None or ticket.state is self._ending.state
             self._tell(self._result if as_told or ticket is None else ticket)
             return
-        if not self.answer.done():
+        if self._called and not self.answer.done():
             log.error(
                 "Ticket %s ended, and the store has not taken that: %s", self.proposal.key, error
             )
         self._tell_unrecorded()
-        if not self._called and monotonic() > self.proposal.deadline:
-            self._active.pop(self.attempt, None)
         self._next_beat, self._in_store = monotonic() + _BEAT_SECONDS, False
 
     def _tell_unrecorded(self) -> None:
@@ -200,8 +210,8 @@ class Run:
             if not self._in_store and now >= self._next_beat:
                 self._record()
         elif self._ticket is None:
-            if store_is_slow:
-                self._call_off(StoreError("The store did not answer."), unclaimed=True)
+            if store_is_slow and self._unanswered.acquire(blocking=False):
+                self._tell(StoreError("The store did not answer."))
         elif not self._called:
             if overdue or (self.proposal.tool.step.is_async and self._local.loop.is_closed()):
                 self._call_off(Overdue())
@@ -262,7 +272,7 @@ class Runs:
                 self._watching = True
             self.active[attempt] = run
         proposal.claimed = True
-        proposal.session.gate.store.submit(claim, done=run.claimed)
+        proposal.session.gate.store.submit(run.claim, claim, done=run.claimed)
         return run
 
     def is_claiming(self, id: str) -> bool:

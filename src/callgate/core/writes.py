@@ -1,7 +1,8 @@
 """A call that needs a ticket: from proposal, through approval, to its one run."""
 
 import json
-from collections.abc import Awaitable, Callable
+import threading
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import replace
 from decimal import Decimal
 from time import monotonic
@@ -13,9 +14,10 @@ from callgate.core import locking, reads
 from callgate.core.arguments import canonical
 from callgate.core.caller import Caller
 from callgate.core.deadline import within
-from callgate.core.errors import Denied, Invalid, Refusal
+from callgate.core.errors import Denied, Invalid, Refusal, StoreError
 from callgate.core.keys import fresh, owned
 from callgate.core.proposal import Proposal, explain, must_propagate, report
+from callgate.core.queues import queue_of
 from callgate.core.result import Result, Status
 from callgate.core.runs import answer
 from callgate.core.text import encodable, label, visible
@@ -29,6 +31,10 @@ if TYPE_CHECKING:
     from callgate.core.gate import Gate
 
 _SUMMARY_CHARS = 2000
+_MAY_BE_QUEUED = (
+    "The call was interrupted, and may still take effect. Do not repeat it. "
+    "Tell the user that the outcome is unknown until a person has checked."
+)
 
 
 def identify(
@@ -69,6 +75,7 @@ def identify(
 
 async def propose(proposal: Proposal, ask: Ask) -> Result:
     gate, tool = proposal.session.gate, proposal.tool
+    gate.store.admit()
     proposal.key = ask.draft.id
     # A repeat is answered before the checks: the refund that it repeats would now fail them.
     can_refuse = tool.checks or tool.rate or tool.circuit or isinstance(tool.approval, Step)
@@ -94,6 +101,8 @@ async def _open(proposal: Proposal, ask: Ask) -> Ticket | Result:
     draft = replace(ask.draft, approval=approval, summary=await _summary(proposal))
     if approval is not UNATTENDED:
         return await gate.store.write(gate.ledger.open, replace(ask, draft=draft))
+    if tool.queue and queue_of(gate, tool):
+        return await _enqueue(proposal, replace(ask, draft=replace(draft, state=State.APPROVED)))
 
     async def check_again(held: list[str]) -> None:
         nonlocal draft
@@ -110,9 +119,46 @@ async def _open(proposal: Proposal, ask: Ask) -> Ticket | Result:
     return await _run(proposal, lambda tx: gate.ledger.meet(tx, ask), check_again, claim)
 
 
-async def resume(gate: "Gate", ticket: Ticket) -> Result:
-    """Runs a ticket that is approved, or in doubt and idempotent. Else gives its result."""
+async def _enqueue(proposal: Proposal, ask: Ask) -> Ticket | Result:
+    """Once this commits a worker will run it, so "nothing was done" must be certain."""
+    gate = proposal.session.gate
+    undecided = threading.Lock()  # Taken once: to commit, or to call it off.
+
+    def commit(tx: Tx) -> Ticket:
+        ticket = gate.ledger.open(tx, ask)
+        if not undecided.acquire(blocking=False):
+            raise StoreError("The call was given up.")
+        return ticket
+
+    def look(tx: Tx) -> Ticket | None:
+        tx.serialize(ask.draft.id)
+        return ticket_rows.load(tx, gate.name, ask.draft.id)
+
+    try:
+        return await gate.store.write(commit)
+    except BaseException as error:
+        proposal.claimed = not undecided.acquire(blocking=False)
+        if not (proposal.claimed and isinstance(error, StoreError)):
+            raise
+        try:
+            ticket = await gate.store.write(look)
+        except StoreError:
+            return Result(Status.IN_DOUBT, _MAY_BE_QUEUED)
+        if ticket is None:
+            raise
+        return ticket
+
+
+async def resume(
+    gate: "Gate", ticket: Ticket, queues: Collection[str] = (), *, patient: bool = True
+) -> Result:
+    """Runs a ticket that is approved, or in doubt and idempotent. Else gives its result.
+
+    If its tool has a queue, only a worker that serves it, in `queues`, runs it.
+    """
     tool = gate.tools.get(ticket.tool)
+    if tool and queue_of(gate, tool) not in (None, *queues):
+        return await _news(gate, ticket)
     if ticket.state is State.IN_DOUBT:
         if not (tool and tool.idempotent) or await is_alive(gate, ticket):
             return ticket.result
@@ -122,7 +168,7 @@ async def resume(gate: "Gate", ticket: Ticket) -> Result:
         text = f"Ticket {ticket.id} is approved, but {ticket.tool} is not available here now."
         return Result(Status.UNAVAILABLE, text, ticket=ticket.id)
     try:
-        outcome = await _run_approved(gate, ticket)
+        outcome = await _run_approved(gate, ticket, patient)
     except BaseException as error:
         if must_propagate(error):
             raise
@@ -153,7 +199,7 @@ async def restore(gate: "Gate", ticket: Ticket) -> Proposal:
     return Proposal(session, tool, ticket.call_id, text, values, deadline, ticket.id)
 
 
-async def _run_approved(gate: "Gate", ticket: Ticket) -> Ticket | Result:
+async def _run_approved(gate: "Gate", ticket: Ticket, patient: bool) -> Ticket | Result:
     proposal = await restore(gate, ticket)
 
     def taken(tx: Tx) -> Ticket | None:
@@ -166,7 +212,7 @@ async def _run_approved(gate: "Gate", ticket: Ticket) -> Ticket | Result:
     def claim(tx: Tx, attempt: str, held: list[str]) -> Ticket:
         return gate.ledger.start(tx, ticket, attempt, proposal.deadline - monotonic(), held)
 
-    return await _run(proposal, taken, check_again, claim)
+    return await _run(proposal, taken, check_again, claim, patient)
 
 
 async def _run(
@@ -174,6 +220,7 @@ async def _run(
     instead: Callable[[Tx], Ticket | None],
     check_again: Callable[[list[str]], Awaitable[None]],
     claim: Callable[[Tx, str, list[str]], Ticket],
+    patient: bool = True,
 ) -> Ticket | Result:
     """Lock, check, claim, run. From the claim on, cancelling this changes nothing."""
     gate, attempt, held = proposal.session.gate, fresh(), locking.needed(proposal)
@@ -187,7 +234,9 @@ async def _run(
             )
 
     try:
-        if held and (other := await gate.waiters.acquire(proposal, held, attempt, instead)):
+        if held and (
+            other := await gate.waiters.acquire(proposal, held, attempt, instead, patient)
+        ):
             gate.waiters.wake(held)
             return other
         await check_again(held)

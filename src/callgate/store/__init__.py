@@ -22,7 +22,7 @@ from urllib.parse import quote
 from callgate.core.errors import DefinitionError, StoreError
 from callgate.core.loops import for_running_loop
 from callgate.core.threads import after_fork, pool
-from callgate.store.database import Conflict, Database, Tx
+from callgate.store.database import Conflict, Database, Tx, failure
 
 __all__ = ["PATIENCE_SECONDS", "Store", "Tx", "default_file", "locate"]
 
@@ -215,15 +215,17 @@ def _query(tx: Tx, job: _Job) -> Any:
 
 
 def _apart(database: Database, tx: Tx, job: _Job) -> tuple[Any, BaseException | None]:
-    """One job's own error undoes only that job. The database's errors undo the whole batch."""
+    """An error undoes only its own job, unless the database has had to end the transaction."""
     tx.run("SAVEPOINT job")
     try:
         outcome: tuple[Any, BaseException | None] = _query(tx, job), None
-    except database.errors:
-        raise
     except Exception as error:
-        tx.run("ROLLBACK TO SAVEPOINT job")
-        outcome = None, error
+        try:
+            tx.run("ROLLBACK TO SAVEPOINT job")
+        except database.errors:
+            raise error from None
+        is_ours = not isinstance(error, database.errors)
+        outcome = None, error if is_ours else failure(database, error)
     tx.run("RELEASE SAVEPOINT job")
     return outcome
 

@@ -26,6 +26,9 @@ class Tx(Protocol):
 
     def all(self, sql: str, *parameters: Any) -> list[Row]: ...
 
+    def script(self, sql: str) -> None:
+        """Runs several statements that take no parameters."""
+
     def serialize(self, key: str) -> None:
         """Waits until no other open transaction has passed this point with the same key."""
 
@@ -83,4 +86,14 @@ class Database(Protocol):
     def prepare(self, tx: Tx) -> None:
         """Makes whatever must exist before the first migration."""
 
+    def tables(self, tx: Tx) -> list[str]:
+        """The store's tables, in the order in which they were made."""
+
+    def library_migrations(self, applied: set[str]) -> dict[str, str]:
+        """Scripts, by name, that this database still needs for a library's own tables."""
+
     def close(self) -> None: ...
+
+
+def failure(database: Database, cause: object) -> StoreError:
+    return StoreError(f"The store {database.label} failed: {str(cause).rstrip('.')}.")

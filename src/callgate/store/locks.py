@@ -12,8 +12,7 @@ def lease(
 
     Locks that `ticket` already keeps, because it is in doubt, count as taken.
     """
-    for name in sorted(names):
-        tx.serialize(name)
+    _serialize(tx, names)
     rows = tx.all(f"SELECT name, ticket, expires FROM locks WHERE name IN {marks(names)}", *names)
     kept = {name for name, holder, expires in rows if expires is None and holder == ticket}
     for name, holder, expires in rows:
@@ -30,8 +29,7 @@ def lease(
 
 def hand_over(tx: Tx, names: Sequence[str], attempt: str, ticket: str) -> bool:
     """Gives leased locks to a ticket. False if one was lost, so that the checks no longer hold."""
-    for name in sorted(names):
-        tx.serialize(name)
+    _serialize(tx, names)
     return len(names) == tx.run(
         f"UPDATE locks SET ticket = ?, expires = NULL WHERE name IN {marks(names)} "
         "AND (attempt = ? OR ticket = ?)",
@@ -52,3 +50,9 @@ def give_back(tx: Tx, names: Sequence[str], attempt: str) -> None:
 
 def release(tx: Tx, ticket: str) -> None:
     tx.run("DELETE FROM locks WHERE ticket = ?", ticket)
+
+
+def _serialize(tx: Tx, names: Sequence[str]) -> None:
+    """Names are digests. One mutex for each would overflow PostgreSQL's table of locks."""
+    for stripe in sorted({name[:2] for name in names}):
+        tx.serialize(f"locks {stripe}")

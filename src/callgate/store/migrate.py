@@ -4,27 +4,39 @@ import re
 from pathlib import Path
 
 from callgate.core.errors import StoreError
-from callgate.store.database import Database
+from callgate.store.database import Database, Tx
 
 _FOLDER = Path(__file__).with_name("migrations")
+APPLIED = "callgate_migrations"
 
 
 def migrate(database: Database) -> None:
-    known = {file.stem: file for file in sorted(_FOLDER.glob("*.sql"))}
+    with database.transaction(write=False) as tx:  # Mostly there is nothing to do, and no lock.
+        if not _missing(database, tx):
+            return
     with database.transaction(write=True, patient=True) as tx:
         tx.serialize("migrations")
         database.prepare(tx)
-        tx.run("CREATE TABLE IF NOT EXISTS callgate_migrations (name TEXT PRIMARY KEY)")
-        applied = {name for (name,) in tx.all("SELECT name FROM callgate_migrations")}
-        if unknown := sorted(applied - known.keys()):
-            raise StoreError(
-                f"This store was written by a newer callgate (it has migration {unknown[-1]}). "
-                "Upgrade callgate to open it."
-            )
-        for name, file in known.items():
-            if name not in applied:
-                script = re.sub(r"--.*", "", file.read_text(encoding="utf-8"))
-                script = re.sub(r"\w+", lambda word: database.types.get(word[0], word[0]), script)
-                for statement in filter(str.strip, script.split(";")):
-                    tx.run(statement)
-                tx.run("INSERT INTO callgate_migrations (name) VALUES (?)", name)
+        missing = _missing(database, tx)
+        tx.run(f"CREATE TABLE IF NOT EXISTS {APPLIED} (name TEXT PRIMARY KEY)")
+        for script in missing.values():
+            tx.script(script)
+        tx.insert(APPLIED, ("name",), [(name,) for name in missing])
+
+
+def _missing(database: Database, tx: Tx) -> dict[str, str]:
+    """The scripts to apply, in order. A name with a slash is a library's, which may be newer."""
+    known = {file.stem: file for file in sorted(_FOLDER.glob("*.sql"))}
+    rows = tx.all(f"SELECT name FROM {APPLIED}") if APPLIED in database.tables(tx) else []
+    applied = {name for (name,) in rows}
+    if unknown := sorted(name for name in applied - known.keys() if "/" not in name):
+        raise StoreError(
+            f"This store was written by a newer callgate (it has migration {unknown[-1]}). "
+            "Upgrade callgate to open it."
+        )
+    missing = {}
+    for name, file in known.items():
+        if name not in applied:
+            script = re.sub(r"--.*", "", file.read_text(encoding="utf-8"))
+            missing[name] = re.sub(r"\w+", lambda m: database.types.get(m[0], m[0]), script)
+    return missing | database.library_migrations(applied)

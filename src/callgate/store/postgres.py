@@ -17,7 +17,7 @@ from time import monotonic
 from typing import Any
 
 from callgate.core.errors import DefinitionError, StoreError, needs_extra
-from callgate.store.database import Conflict, Row, Tx
+from callgate.store.database import Conflict, Row, Tx, failure
 
 with needs_extra("postgres"):
     import psycopg
@@ -34,7 +34,10 @@ _HURRIED = (
     "set_config('idle_in_transaction_session_timeout', '4s', true), "
     "set_config('statement_timeout', '5s', true)"
 )
-_PATIENT = "set_config('statement_timeout', '0', true)"
+_PATIENT = (
+    "set_config('idle_in_transaction_session_timeout', '30s', true), "
+    "set_config('statement_timeout', '0', true)"
+)
 _FLUSHED = (
     "CASE current_setting('synchronous_commit') WHEN 'off' "
     "THEN set_config('synchronous_commit', 'on', true) END"
@@ -78,6 +81,10 @@ class PostgresTx(Tx):
     def all(self, sql: str, *parameters: Any) -> list[Row]:
         self._lock()
         return self._cursor.execute(_numbered(sql), parameters).fetchall()
+
+    def script(self, sql: str) -> None:
+        self._lock()
+        self._cursor.execute(sql.encode())
 
     def serialize(self, key: str) -> None:
         if key not in self._held:
@@ -144,8 +151,9 @@ class Postgres:
         except psycopg.Error as error:
             # The driver's own error can quote a row, and its frames hold the password.
             cause = " ".join((error.diag.message_primary or str(error) or "no answer").split())
-            kind = Conflict if isinstance(error, psycopg.errors.DeadlockDetected) else StoreError
-            raise kind(f"The store {self.label} failed: {cause.rstrip('.')}.") from None
+            fault = failure(self, cause)
+            is_deadlock = isinstance(error, psycopg.errors.DeadlockDetected)
+            raise (Conflict(fault) if is_deadlock else fault) from None
 
     def _begin(self, begin: str) -> PostgresTx:
         while True:
@@ -180,19 +188,30 @@ class Postgres:
         return connection
 
     def prepare(self, tx: Tx) -> None:
-        """Makes our schema, and keeps Procrastinate's tables in it as new as its code."""
+        # IF NOT EXISTS would need the right to make a schema, even when one was made for us.
         if not tx.one("SELECT 1 FROM pg_namespace WHERE nspname = ?", self.schema):
             tx.run(f'CREATE SCHEMA "{self.schema}"')
+
+    def tables(self, tx: Tx) -> list[str]:
+        rows = tx.all(
+            "SELECT relname FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace "
+            "WHERE nspname = ? AND relkind = 'r' ORDER BY pg_class.oid",
+            self.schema,
+        )
+        return [name for (name,) in rows]
+
+    def library_migrations(self, applied: set[str]) -> dict[str, str]:
+        """Keeps Procrastinate's tables, in our schema, as new as its code."""
         if not (found := find_spec("procrastinate")) or not found.origin:
-            return
-        assert isinstance(tx, PostgresTx)
-        folder = Path(found.origin).with_name("sql")  # Importing it would take 0.2 s.
-        tx.run("CREATE TABLE IF NOT EXISTS procrastinate_migrations (name TEXT PRIMARY KEY)")
-        applied = {name for (name,) in tx.all("SELECT name FROM procrastinate_migrations")}
-        new = sorted(file for file in folder.glob("migrations/*.sql") if file.name not in applied)
-        for script in new if applied else [folder / "schema.sql"]:
-            tx.connection.execute(script.read_bytes())
-        tx.insert("procrastinate_migrations", ("name",), [(file.name,) for file in new])
+            return {}
+        folder = Path(found.origin).with_name("sql")  # Not imported: a replica runs none of it.
+        files = {f"procrastinate/{f.stem}": f for f in sorted(folder.glob("migrations/*.sql"))}
+        if applied.isdisjoint(files):  # Its whole schema stands for every migration so far.
+            whole = (folder / "schema.sql").read_text("utf-8")
+            return dict.fromkeys(files, "") | {min(files): whole}
+        return {
+            name: file.read_text("utf-8") for name, file in files.items() if name not in applied
+        }
 
     def close(self) -> None:
         idle, self._idle = self._idle, []
@@ -218,5 +237,10 @@ def _parse(url: str) -> dict[str, Any]:
             "The store's URL is not postgresql://user:password@host:port/database?option=value "
             "with options that libpq knows. In a password, write @ as %40, / as %2F and % as %25."
         )
-    defaults = {"connect_timeout": _CONNECT_SECONDS, "fallback_application_name": "callgate"}
+    defaults = {
+        "connect_timeout": _CONNECT_SECONDS,
+        "fallback_application_name": "callgate",
+        "keepalives_idle": 10,  # What notices a lost server during a patient transaction.
+        "keepalives_interval": 2,
+    }
     return defaults | options | {"client_encoding": "UTF8"}

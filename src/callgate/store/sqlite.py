@@ -9,10 +9,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from callgate.core.errors import StoreError
-from callgate.store.database import Row, Tx
+from callgate.store.database import Row, Tx, failure
 
 MEMORY = ":memory:"
+MOVED = 1
+"""The `user_version` of a file whose rows now live in PostgreSQL."""
 _BUSY_SECONDS = 4
 
 
@@ -31,6 +32,10 @@ class _Tx(Tx):
     def all(self, sql: str, *parameters: Any) -> list[Row]:
         return self._execute(sql, parameters).fetchall()
 
+    def script(self, sql: str) -> None:
+        for statement in filter(str.strip, sql.split(";")):  # `executescript` would commit.
+            self._execute(statement)
+
     def serialize(self, key: str) -> None:
         """SQLite has one writer at a time already."""
 
@@ -44,7 +49,8 @@ class SQLite:
     errors = (sqlite3.Error, OSError)
     types = {"ROW_ID": "INTEGER PRIMARY KEY"}  # noqa: RUF012
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, *, even_if_moved: bool = False) -> None:
+        self._even_if_moved = even_if_moved
         self._path = self.label = path
         self._turn = threading.Lock()
         self._writer: sqlite3.Connection | None = None
@@ -57,9 +63,12 @@ class SQLite:
     ) -> Iterator[Tx]:
         try:
             with self._writing(durable) if write or self._path == MEMORY else self._reading() as tx:
+                # In every transaction, for a process that was left running during the move.
+                if tx.one("PRAGMA user_version") == (MOVED,) and not self._even_if_moved:
+                    raise failure(self, "it has been moved to PostgreSQL. Use that store's URL")
                 yield tx
         except self.errors as error:
-            raise StoreError(f"The store {self._path} failed: {error}.") from error
+            raise failure(self, error) from error
 
     @contextmanager
     def _writing(self, durable: bool) -> Iterator[Tx]:
@@ -114,6 +123,13 @@ class SQLite:
 
     def prepare(self, tx: Tx) -> None:
         """The file is ours alone."""
+
+    def tables(self, tx: Tx) -> list[str]:
+        rows = tx.all("SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY rowid")
+        return [name for (name,) in rows if not name.startswith("sqlite_")]
+
+    def library_migrations(self, applied: set[str]) -> dict[str, str]:
+        return {}
 
     def close(self) -> None:
         with self._turn:

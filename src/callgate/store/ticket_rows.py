@@ -86,6 +86,10 @@ def load(tx: Tx, gate: str, id: str) -> Ticket | None:
     return _ticket(row) if row else None
 
 
+def is_in_doubt(tx: Tx, id: str) -> bool:
+    return bool(tx.one("SELECT 1 FROM tickets WHERE id = ? AND state = 'in_doubt'", id))
+
+
 def sealed_arguments(tx: Tx, id: str) -> str | None:
     return tx.all("SELECT sealed FROM tickets WHERE id = ?", id)[0][0]  # type: ignore[no-any-return]
 
@@ -134,6 +138,16 @@ def count_open(tx: Tx, gate: str, caller: Caller) -> int:
 def overdue(tx: Tx, gate: str) -> list[str]:
     rows = tx.all("SELECT id FROM tickets WHERE due <= ? AND gate = ? LIMIT 256", tx.now, gate)
     return [id for (id,) in rows]
+
+
+def left(tx: Tx, gate: str, approved: list[str], in_doubt: list[str], limit: int) -> list[str]:
+    """The oldest tickets in each of two states, for the tools named. Doubt first: it has locks."""
+    found = []
+    for state, tools in (("in_doubt", in_doubt), ("approved", approved)):
+        where = f"state = '{state}' AND gate = ? AND tool IN {marks(tools)}"
+        sql = f"SELECT id FROM tickets WHERE {where} ORDER BY created LIMIT ?"
+        found += [id for (id,) in tx.all(sql, gate, *tools, limit)] if tools else []
+    return found
 
 
 def search(

@@ -86,6 +86,7 @@ class Tickets:
         if earlier := self.meet(tx, ask):
             return earlier
         ticket = ask.draft
+        tx.serialize(ticket.id)  # Whoever must know whether this committed can then wait for it.
         if (
             ticket.approval is UNATTENDED
             and policy.is_distrusted(tx, self._gate, ticket.caller, ticket.conversation)

@@ -1,0 +1,45 @@
+"""Runs the writes that a gate leaves to a queue.
+
+On PostgreSQL, Procrastinate hands each job to one worker. A job only names a ticket, so one that
+comes twice runs nothing twice, and one that is lost with its worker is made up for by recovery. On
+SQLite there are no jobs, and recovery takes each ticket as soon as it is approved.
+"""
+
+import asyncio
+from collections.abc import Iterable
+from importlib import import_module
+
+from callgate.core import recovery
+from callgate.core.caller import names
+from callgate.core.errors import DefinitionError
+from callgate.core.gate import Gate
+from callgate.core.queues import queue_of
+
+
+def queues_of(gate: Gate) -> frozenset[str]:
+    return frozenset(filter(None, [gate.queue, *(queue_of(gate, t) for t in gate.tools.values())]))
+
+
+async def work(
+    gate: Gate, queues: str | Iterable[str] = (), concurrency: int = recovery.AT_ONCE
+) -> None:
+    """Serves the named queues, or all of the gate's. When cancelled, it lets started writes end."""
+    if gate.store.location == ":memory:":
+        raise DefinitionError("A worker needs a store that it can share: a file, or PostgreSQL.")
+    if concurrency < 1:
+        raise DefinitionError(f"concurrency must be at least 1, not {concurrency}.")
+    await gate.start()
+    known = queues_of(gate)
+    served = names("A queue", queues) or known
+    if unknown := sorted(served - known):
+        has = ", ".join(sorted(known)) or "none"
+        raise DefinitionError(f"{gate.name} has no queue {unknown[0]}. It has: {has}.")
+    slots = asyncio.Semaphore(concurrency)
+    try:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(recovery.watch(gate, served, slots))
+            if served and gate.store.is_postgres:
+                deliver = import_module("callgate.worker.delivery").deliver
+                group.create_task(deliver(gate, served, slots, concurrency))
+    finally:
+        await gate.runs.drain()

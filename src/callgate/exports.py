@@ -1,0 +1,140 @@
+"""The audit as CSV or JSON Lines, a batch at a time, so that memory stays flat at any size."""
+
+import csv
+import io
+import re
+from collections.abc import AsyncGenerator, Iterator
+from datetime import UTC, datetime
+from typing import Any, Final, TypedDict, Unpack
+
+import msgspec
+
+from callgate.core.blocking import run_sync
+from callgate.core.caller import Caller
+from callgate.core.errors import DefinitionError, Denied
+from callgate.core.gate import Gate
+from callgate.core.text import is_hidden, visible
+from callgate.store import Tx, audit
+from callgate.store.audit import Cursor, Record
+
+__all__ = ["FIELDS", "MEDIA_TYPES", "Filters", "as_dict", "export", "export_sync"]
+
+MEDIA_TYPES: Final = {"csv": "text/csv; charset=utf-8", "jsonl": "application/x-ndjson"}
+FIELDS: Final = (
+    *("at", "event", "status", "tool", "kind", "caller", "tenant", "conversation", "call_id"),
+    *("ticket", "by", "seconds", "arguments", "detail"),
+)
+_BATCH = 1000
+# A spreadsheet in a European locale starts a new cell at each semicolon, quoted or not.
+_FORMULA = re.compile(r'(?:^|(?<=;))(?=[ "]*+[-=+@＝＋－＠])')
+_encode = msgspec.json.Encoder().encode
+
+
+class Filters(TypedDict, total=False):
+    """Times are seconds since the epoch: from `since`, up to but not at `until`."""
+
+    caller: str | None
+    tool: str | None
+    status: str | None
+    conversation: str | None
+    ticket: str | None
+    actor: str | None
+    """Who decided."""
+    since: float | None
+    until: float | None
+    by: Caller | None
+    """Only this auditor's tenant. Anyone else is Denied."""
+    limit: int | None
+
+
+def as_dict(record: Record) -> dict[str, Any]:
+    """One line of an export. `arguments` is the text as sent, which is not always JSON."""
+    at = datetime.fromtimestamp(record.at, UTC).isoformat(timespec="microseconds")
+    return {
+        "at": at.replace("+00:00", "Z"),
+        "event": record.event,
+        "status": record.status,
+        "tool": record.tool,
+        "kind": record.kind,
+        "caller": record.caller,
+        "tenant": record.tenant,
+        "conversation": record.conversation,
+        "call_id": record.call_id,
+        "ticket": record.ticket,
+        "by": record.by,
+        "seconds": record.seconds and round(record.seconds, 6),
+        "arguments": record.arguments_text,
+        "detail": record.detail,
+    }
+
+
+def export(gate: Gate, format: str, **filters: Unpack[Filters]) -> AsyncGenerator[bytes, None]:
+    """UTF-8 chunks of whole lines, newest record first. A refusal is raised before any chunk."""
+    if format not in MEDIA_TYPES:
+        raise DefinitionError(f"An export's format is csv or jsonl, not {format!r:.80}.")
+    if unknown := filters.keys() - Filters.__annotations__:
+        raise DefinitionError(f"The audit has no filter {min(unknown)!r}.")
+    by, limit = filters.pop("by", None), filters.pop("limit", None)
+    since, until = filters.pop("since", None), filters.pop("until", None)
+    if by is not None and gate.auditor not in by.roles:
+        raise Denied(f"Only the role {gate.auditor} may read the audit.")
+    columns = {name: None if value is None else str(value) for name, value in filters.items()}
+    columns |= {"gate": gate.name, "tenant": by and (by.tenant or "")}
+    write = _csv if format == "csv" else _jsonl
+
+    def batch(tx: Tx, before: Cursor | None, most: int) -> tuple[bytes, Cursor | None]:
+        records = audit.search(tx, columns, since, before, most)
+        return write(records), records[-1].cursor if len(records) == most else None
+
+    async def chunks() -> AsyncGenerator[bytes, None]:
+        await gate.audit_log.flush()
+        head = ",".join(FIELDS).encode() + b"\r\n" if format == "csv" else b""
+        before, left = None if until is None else (until, 0, 0), 2**62 if limit is None else limit
+        while left > 0:
+            lines, before = await gate.store.read(batch, before, min(left, _BATCH))
+            if lines:
+                yield head + lines
+                head = b""
+            left = left - _BATCH if before else 0
+        if head:
+            yield head
+
+    return chunks()
+
+
+def export_sync(gate: Gate, format: str, **filters: Unpack[Filters]) -> Iterator[bytes]:
+    chunks = export(gate, format, **filters)
+
+    async def following() -> bytes | None:
+        return await anext(chunks, None)
+
+    return iter(lambda: run_sync(following()), None)
+
+
+def _csv(records: list[Record]) -> bytes:
+    lines = io.StringIO()
+    csv.writer(lines).writerows(
+        [_cell(each) if isinstance(each, str) else each for each in as_dict(record).values()]
+        for record in records
+    )
+    return lines.getvalue().encode()
+
+
+def _cell(text: str) -> str:
+    """Text that no spreadsheet takes for a formula, and no terminal for a command."""
+    text = visible(text)
+    return text if text[:1].isalnum() and ";" not in text else _FORMULA.sub("'", text)
+
+
+def _jsonl(records: list[Record]) -> bytes:
+    lines = b"".join([_encode(as_dict(record)) + b"\n" for record in records])
+    if lines.isascii() and b"\x7f" not in lines:
+        return lines
+    # JSON escapes only the first 32 controls. The others can break a line or steer a terminal.
+    text = lines.decode()
+    hidden = [each for each in set(text) if each != "\n" and is_hidden(each)]
+    return text.translate({ord(each): _escaped(each) for each in hidden}).encode()
+
+
+def _escaped(character: str) -> str:
+    return "\\u" + character.encode("utf-16-be").hex(" ", 2).replace(" ", "\\u")

@@ -1,0 +1,53 @@
+"""The outbox of notices. Whoever moves a row's `due` forward has it until then."""
+
+from dataclasses import dataclass
+
+from callgate.core.keys import fresh
+from callgate.core.ticket import Ticket
+from callgate.store import ticket_rows
+from callgate.store.database import Tx
+
+_DUE = "FROM notices WHERE gate = ? AND hook = ? AND due <= ? ORDER BY due LIMIT 1"
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    id: str
+    ticket: Ticket
+    """As it is now, which may be later than what the notice is about."""
+    age: float
+    attempt: int
+
+
+def add(tx: Tx, gate: str, hook: str, ticket: str) -> None:
+    row = (fresh("n_"), gate, hook, ticket, tx.now, tx.now, 0)
+    tx.insert("notices", ("id", "gate", "hook", "ticket", "created", "due", "attempts"), [row])
+
+
+def any_due(tx: Tx, gate: str, hook: str) -> bool:
+    return tx.one(f"SELECT 1 {_DUE}", gate, hook, tx.now) is not None
+
+
+def claim(tx: Tx, gate: str, hook: str, seconds: float) -> Notice | None:
+    tx.serialize(f"notices {gate} {hook}")
+    while row := tx.one(f"SELECT id, ticket, created, attempts {_DUE}", gate, hook, tx.now):
+        id, ticket_id, created, attempts = row
+        if ticket := ticket_rows.load(tx, gate, ticket_id):
+            lease = "UPDATE notices SET due = ?, attempts = attempts + 1 WHERE id = ?"
+            tx.run(lease, tx.now + seconds, id)
+            return Notice(id, ticket, tx.now - created, attempts + 1)
+        remove(tx, id)
+    return None
+
+
+def put_off(tx: Tx, id: str, seconds: float) -> None:
+    tx.run("UPDATE notices SET due = ? WHERE id = ?", tx.now + seconds, id)
+
+
+def remove(tx: Tx, id: str) -> None:
+    tx.run("DELETE FROM notices WHERE id = ?", id)
+
+
+def prune(tx: Tx, gate: str, seconds: float) -> None:
+    """Drops what was left for a hook that no process has any more."""
+    tx.run("DELETE FROM notices WHERE gate = ? AND due < ?", gate, tx.now - seconds)

@@ -1,0 +1,139 @@
+"""A notice as one signed HTTP request, in the Standard Webhooks format, that Slack takes too."""
+
+import base64
+import binascii
+import hmac
+import html
+import time
+from datetime import UTC, datetime
+from typing import Any
+from urllib.error import HTTPError
+from urllib.parse import urlsplit
+from urllib.request import HTTPRedirectHandler, Request, build_opener
+
+import msgspec
+
+from callgate.core.errors import DefinitionError
+from callgate.core.keys import digest
+from callgate.core.text import visible
+from callgate.core.ticket import Approval, State, Ticket
+
+_TIMEOUT_SECONDS = 15
+
+
+class NotTaken(Exception):
+    """The message never holds the URL, which for Slack is the secret."""
+
+    def __init__(self, why: str, retry_after: str = "") -> None:
+        super().__init__(why)
+        self.wait = float(retry_after) if retry_after.isdecimal() else 0
+
+
+class _NoRedirects(HTTPRedirectHandler):
+    def redirect_request(self, *_: Any, **__: Any) -> None:
+        """Following one would turn the POST into a GET, and count the notice as delivered."""
+
+
+class Webhook:
+    """Pass to `gate.on_ticket`.
+
+    `secret` signs each request: `whsec_` and base64, or any other text as it is. `console_url` adds
+    a link to the ticket's page. The arguments are sent only with `arguments=True`.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        secret: str | None = None,
+        *,
+        console_url: str | None = None,
+        arguments: bool = False,
+    ) -> None:
+        self._url, self._arguments = _checked("A webhook's URL", url), arguments
+        self._console = None if console_url is None else _checked("console_url", console_url)
+        self._key = None if secret is None else _key(secret)
+        self.name = f"webhook {urlsplit(self._url).hostname} {digest(self._url)[:12]}"
+
+    def __repr__(self) -> str:
+        return f"<{self.name}>"
+
+    def send(self, gate: str, id: str, ticket: Ticket) -> None:
+        body, now = msgspec.json.encode(self._payload(gate, ticket)), str(int(time.time()))
+        headers = {"content-type": "application/json", "user-agent": "callgate"}
+        headers |= {"webhook-id": id, "webhook-timestamp": now}
+        if self._key:
+            signature = hmac.digest(self._key, f"{id}.{now}.".encode() + body, "sha256")
+            headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
+        try:
+            request = Request(self._url, body, headers)
+            build_opener(_NoRedirects).open(request, timeout=_TIMEOUT_SECONDS).close()
+        except HTTPError as error:
+            with error:
+                raise NotTaken(f"HTTP {error.code}", error.headers.get("retry-after", "")) from None
+        except OSError as error:
+            raise NotTaken(str(getattr(error, "reason", error))) from None
+
+    def _payload(self, gate: str, ticket: Ticket) -> dict[str, Any]:
+        url = self._console and f"{self._console.rstrip('/')}/tickets/{ticket.id}"
+        role = None if isinstance(ticket.approval, Approval) else ticket.approval
+        stands = {
+            State.PENDING: f"is waiting for {role or 'their own confirmation'}",
+            State.IN_DOUBT: "is in doubt, and someone must check whether it took effect",
+        }.get(ticket.state, f"is already {ticket.state}")
+        lines = [
+            f"{gate}: {ticket.tool} for {ticket.caller.id} {stands}.",
+            ticket.summary,
+            url or f"Ticket {ticket.id}",
+        ]
+        data: dict[str, Any] = {
+            "gate": gate,
+            "ticket": ticket.id,
+            "state": ticket.state,
+            "tool": ticket.tool,
+            "caller": ticket.caller.id,
+            "tenant": ticket.caller.tenant,
+            "conversation": ticket.conversation,
+            "role": role,
+            "summary": ticket.summary,
+            "expires": ticket.due if ticket.state is State.PENDING else None,
+            "url": url,
+        }
+        if self._arguments:
+            data["arguments"] = msgspec.Raw(ticket.arguments_text)
+        return {
+            "type": f"ticket.{ticket.state}",
+            "timestamp": datetime.fromtimestamp(ticket.created, UTC),
+            "data": data,
+            # For Slack, where unescaped angle brackets would make mentions and disguised links.
+            "text": "\n".join(html.escape(visible(line), quote=False) for line in lines if line),
+            "mrkdwn": False,
+            "unfurl_links": False,
+            "unfurl_media": False,
+        }
+
+
+def _checked(what: str, url: str) -> str:
+    try:
+        url = url.strip()
+        parts = urlsplit(url)
+        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except (AttributeError, ValueError):
+        sound = False
+    if not (sound and url.isascii() and url.isprintable()) or " " in url or "@" in parts.netloc:
+        raise DefinitionError(
+            f"{what} must be an http:// or https:// address in ASCII, with no space or user name."
+        )
+    return url
+
+
+def _key(secret: str) -> bytes:
+    try:
+        text = secret.strip()
+        encoded = text.removeprefix("whsec_")
+        padded = encoded + "=" * (-len(encoded) % 4)
+        key = text.encode() if encoded == text else base64.b64decode(padded, validate=True)
+    except (AttributeError, binascii.Error, ValueError):
+        key = b""
+    if not key:
+        raise DefinitionError("A webhook's secret must be some text, and base64 after `whsec_`.")
+    return key

@@ -1,0 +1,66 @@
+"""The console's routes."""
+
+from collections.abc import Awaitable, Callable
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route, Router
+from starlette.types import ASGIApp
+
+from callgate.core.caller import Caller
+from callgate.core.errors import DefinitionError, NotFound
+from callgate.core.gate import Gate
+from callgate.web.console import audit, charts, tickets
+from callgate.web.console.display import assets, templates
+from callgate.web.console.login import Authenticate, TokenLogin
+from callgate.web.console.site import Site, Visit
+
+User = Callable[[Request], Caller | Awaitable[Caller | None] | None]
+
+
+def console(
+    gate: Gate,
+    *,
+    user: User | None = None,
+    login_url: str | None = None,
+    authenticate: Authenticate | None = None,
+    framed: bool = False,
+) -> ASGIApp:
+    """An ASGI app to mount under any prefix.
+
+    People sign in with a `--decide` token, or with what `authenticate` accepts. To use the host's
+    own login instead, pass `user`, which gives a request's Caller, or None to send it to
+    `login_url`. With `framed`, pages of the same origin may show the console in a frame.
+    """
+    if (user and authenticate) or (login_url and not user):
+        raise DefinitionError(
+            "console: pass user= (and login_url=) for your own login, or authenticate= for ours."
+        )
+    login = TokenLogin(gate, authenticate)
+    site = Site(gate, templates(), user or login.user, user is None, login_url, framed)
+    routes = [
+        site.get("/", tickets.inbox_page),
+        site.get("/tickets", tickets.list_page),
+        site.get("/tickets/{id}", tickets.ticket_page),
+        site.post("/tickets/{id}/{action}", tickets.decide),
+        site.get("/audit", audit.list_page),
+        site.get("/audit/record", audit.record_page),
+        site.get("/audit/timeline", audit.timeline_page),
+        site.get("/audit/export.{format}", audit.download),
+        site.get("/charts", charts.page),
+        *assets(),
+    ]
+    if user is None:
+        routes += [
+            site.get("/login", login.page, public=True),
+            site.post("/login", login.sign_in, public=True),
+            site.post("/logout", login.sign_out, public=True),
+        ]
+    return Router([*routes, _last(site)])
+
+
+def _last(site: Site) -> Route:
+    async def missing(visit: Visit) -> Response:
+        raise NotFound("There is no such page.")
+
+    return site.get("/{path:path}", missing, public=True)

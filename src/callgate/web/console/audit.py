@@ -1,0 +1,111 @@
+"""The audit's pages and exports. Only for an auditor, and only their tenant's records."""
+
+import codecs
+import math
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+from typing import Any
+
+from starlette.responses import Response, StreamingResponse
+
+from callgate import exports
+from callgate.core.errors import Denied, Invalid, NotFound
+from callgate.core.result import Status
+from callgate.store import audit
+from callgate.store.audit import Cursor, Record
+from callgate.web.console.display import clock
+from callgate.web.console.site import Visit
+
+_COLUMNS = ("caller", "tool", "status", "conversation", "ticket", "actor")
+_STATUSES = sorted([*Status, "approved", "ignored"])
+_ROWS = 50
+
+
+def require_auditor(visit: Visit) -> None:
+    if not visit.is_auditor:
+        raise Denied(f"Only the role {visit.gate.auditor} may read the audit.")
+
+
+def _columns(visit: Visit) -> dict[str, Any]:
+    return {name: visit.query(name) for name in _COLUMNS}
+
+
+def _time(visit: Visit, name: str) -> float | None:
+    if (text := visit.query(name)) is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise Invalid(f"{name} must be a time such as 2026-03-01T09:30, in UTC.") from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def _cursor(visit: Visit, name: str) -> Cursor | None:
+    if (text := visit.query(name)) is None:
+        return None
+    try:
+        at, row, index = text.split("_")
+        if math.isfinite(float(at)):
+            return float(at), int(row), int(index)
+    except ValueError:
+        pass
+    raise Invalid("This link is damaged. Start again from the audit's first page.")
+
+
+async def _search(
+    visit: Visit, columns: dict[str, Any], since: float | None, before: Cursor | None, limit: int
+) -> list[Record]:
+    require_auditor(visit)
+    gate = visit.gate
+    await gate.audit_log.flush()
+    filters = columns | {"gate": gate.name, "tenant": visit.person.tenant or ""}
+    return await gate.store.read(audit.search, filters, since, before, limit)
+
+
+async def _page(visit: Visit) -> dict[str, Any]:
+    since, until = _time(visit, "since"), _time(visit, "until")
+    before = _cursor(visit, "before") or (None if until is None else (until, 0, 0))
+    found = await _search(visit, _columns(visit), since, before, _ROWS + 1)
+    return {
+        "records": found[:_ROWS],
+        "older": found[_ROWS - 1] if len(found) > _ROWS else None,
+        "filters": {name: visit.query(name) for name in (*_COLUMNS, "since", "until")},
+    }
+
+
+async def list_page(visit: Visit) -> Response:
+    return visit.render("audit.html", statuses=_STATUSES, **await _page(visit))
+
+
+async def timeline_page(visit: Visit) -> Response:
+    if not (visit.query("conversation") and visit.query("caller")):
+        raise Invalid("A timeline needs a caller and a conversation. Pick one in the audit.")
+    return visit.render("timeline.html", **await _page(visit))
+
+
+async def record_page(visit: Visit) -> Response:
+    at, row, index = wanted = _cursor(visit, "at") or (0, 0, 0)
+    found = await _search(visit, {}, at, (at, row, index + 1), 1)
+    if not found or found[0].cursor != wanted:
+        raise NotFound("There is no such record.")
+    return visit.render("record.html", record=found[0])
+
+
+async def download(visit: Visit) -> Response:
+    if (format := visit.request.path_params["format"]) not in exports.MEDIA_TYPES:
+        raise NotFound("The audit is exported as export.csv or export.jsonl.")
+    since, until = _time(visit, "since"), _time(visit, "until")
+    chunks = exports.export(
+        visit.gate, format, since=since, until=until, by=visit.person, **_columns(visit)
+    )
+    first = await anext(chunks, b"")  # So that a store that is down gives an error, not a file.
+
+    async def body() -> AsyncIterator[bytes]:
+        # Without the mark, Excel reads a CSV file in the system's old code page.
+        yield (codecs.BOM_UTF8 if format == "csv" else b"") + first
+        async for chunk in chunks:
+            yield chunk
+
+    name = f"audit-{clock(datetime.now(UTC).timestamp(), '%Y%m%d-%H%M%S')}.{format}"
+    headers = {"content-disposition": f'attachment; filename="{name}"'}
+    return StreamingResponse(body(), 200, headers, exports.MEDIA_TYPES[format])

@@ -1,10 +1,12 @@
 from __future__ import annotations
 
+import asyncio
 import dataclasses
 import functools
 import re
 import subprocess
 import sys
+from collections.abc import Awaitable
 from datetime import date
 from decimal import Decimal
 from typing import Annotated, Literal
@@ -118,6 +120,19 @@ def test_a_docstring_describes_the_tool_and_its_parameters(desk, section):
     tool = desk.add(weather)
     assert tool.description == "Get the weather.\n\nOnly for today."
     assert tool.schema["properties"]["city"]["description"] == "Where to look."
+
+
+def test_a_string_in_annotated_describes_the_parameter(desk):
+    schema = desk.takes(Annotated[int, "How many."]).schema
+    assert schema["properties"]["it"] == {"type": "integer", "description": "How many."}
+
+
+async def test_a_function_that_returns_an_awaitable_is_awaited(desk):
+    def later() -> Awaitable[int]:
+        return asyncio.sleep(0, 5)
+
+    desk.gate.read(later)
+    assert (await desk.session.call("later")).value == 5
 
 
 def test_prose_with_colons_is_kept_whole(desk):

@@ -5,7 +5,7 @@ import re
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from types import MappingProxyType
-from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypedDict
+from typing import Annotated, Any, Generic, Literal, NamedTuple, NotRequired, TypedDict, TypeVar
 from uuid import UUID
 
 import pytest
@@ -31,6 +31,18 @@ class Parcel:
 class Label(TypedDict):
     to: Address
     inside: NotRequired[list["Label"]]
+
+
+T = TypeVar("T")
+
+
+class Holder(TypedDict, Generic[T]):
+    value: T
+
+
+@dataclasses.dataclass
+class Line:
+    total: int = dataclasses.field(init=False, default=0)
 
 
 class Size(enum.IntEnum):
@@ -94,6 +106,7 @@ class Either(BaseModel):
         (set[int], "[1]", {1}),
         (bytes, '"é"', "é".encode()),
         (dict[int, str], '{"1":"a"}', {1: "a"}),
+        (Holder[date], '{"value":"2024-02-29"}', {"value": date(2024, 2, 29)}),
         (Point, "[1,2]", Point(1, 2)),
         (Strict, '{"day":"2024-02-29","pair":[1,2]}', Strict(day=date(2024, 2, 29), pair=(1, 2))),
         (Annotated[str, Field(pattern=r"^\W$")], '"é"', "é"),
@@ -137,6 +150,8 @@ async def test_broken_json_is_refused_even_where_any_value_will_do(desk, argumen
 @pytest.mark.parametrize(
     ("annotation", "value"),
     [
+        *((dict[int, int], {"1": 1, "01": 2}), (dict[float, int], {"nan": 1})),
+        *((Holder[int], {"value": "x"}), (Line, {"total": 1})),
         *((bool, 1), (bool, "yes"), (int, 1.5), (str, 5), (date, 0), (date, "2023-02-29")),
         *((datetime, "2024-02-29"), (datetime, 1700000000), (timedelta, 60), (Size, True)),
         *((set[int], [1, 1]), (UUID, "0" * 32), (list[str], "a"), (Literal[1], True), (int, None)),

@@ -6,6 +6,7 @@ Importing this module loads pydantic, so it is imported only once an annotation 
 import dataclasses
 import math
 import sys
+import types
 import typing
 import warnings
 from collections.abc import Callable, Iterator
@@ -70,11 +71,17 @@ def _admit(cls: Any) -> None:
     for name, hint in _fields(cls).items():
         marked = typing.get_origin(hint) in (typing.Required, typing.NotRequired)
         fields[name] = hint if marked or name in cls.__required_keys__ else typing.NotRequired[hint]
-    twin: Any = typing_extensions.TypedDict(cls.__name__, fields)  # type: ignore[misc]
-    twin.__doc__, twin.__module__ = cls.__doc__, cls.__module__
-    cls.__get_pydantic_core_schema__ = staticmethod(
-        lambda _, handler: handler.generate_schema(twin)
-    )
+    variables = getattr(cls, "__parameters__", ())
+    generic: Any = typing.Generic
+    bases = (typing_extensions.TypedDict, *([generic[variables]] if variables else []))
+    body = {"__annotations__": fields, "__doc__": cls.__doc__, "__module__": cls.__module__}
+    twin: Any = types.new_class(cls.__name__, bases, exec_body=lambda names: names.update(body))
+
+    def schema(source: Any, handler: Any) -> Any:
+        arguments = typing.get_args(source)
+        return handler.generate_schema(twin[arguments] if arguments else twin)
+
+    cls.__get_pydantic_core_schema__ = staticmethod(schema)
 
 
 def rewrite(schema: Any, change: Callable[[Core], Core]) -> Any:
@@ -141,6 +148,22 @@ class _Generator(GenerateJsonSchema):
     def typed_dict_schema(self, schema: Any) -> Node:
         return self._closed(super().typed_dict_schema(schema), schema.get("cls"))
 
+    def dataclass_args_schema(self, schema: Any) -> Node:
+        if self.mode == "validation":  # pydantic would accept these fields and drop them.
+            given = [field for field in schema["fields"] if field.get("init") is not False]
+            schema = {**schema, "fields": given}
+        return super().dataclass_args_schema(schema)
+
+    def dict_schema(self, schema: Any) -> Node:
+        node = super().dict_schema(schema)
+        if self.mode == "validation":
+            if "patternProperties" in node:
+                node["additionalProperties"] = False
+            # Otherwise "1" and "01" would be one key, and "nan" a number.
+            if pattern := _KEYS.get(schema.get("keys_schema", {}).get("type")):
+                node["propertyNames"] = {"pattern": pattern}
+        return node
+
     def encode_default(self, dft: Any) -> Any:
         if self.mode == "validation" and isinstance(dft, Decimal):
             return _as_number(dft)
@@ -187,6 +210,8 @@ class _Generator(GenerateJsonSchema):
 
 
 _CLOCK = r"[0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?"
+_FRACTION = r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?$"
+_KEYS = {"int": "^(0|-?[1-9][0-9]*)$", "float": _FRACTION, "decimal": _FRACTION}
 _BOUNDS = {
     "ge": ("minimum", -sys.float_info.max),
     "gt": ("exclusiveMinimum", -sys.float_info.max),

@@ -82,8 +82,9 @@ def _add(parameter: Parameter, schema: Node) -> tuple[_Typed, dict[str, Any]]:
     if not isinstance(name, str) or name in schema["properties"]:
         raise DefinitionError("needs an alias that is one string, used by no other parameter.")
     schema["properties"][name] = node
-    if parameter.description:
-        node.setdefault("description", parameter.description)
+    notes = (each for each in getattr(annotation, "__metadata__", ()) if type(each) is str)
+    if description := next(notes, parameter.description):
+        node.setdefault("description", description)
     if default is not EMPTY:
         field["schema"] = {"type": "default", "schema": field["schema"], "default": default}
         _show_default(default, node, Place(schema, [node], {}))

@@ -4,7 +4,7 @@ import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, Never, NoReturn
 
 import msgspec
 
@@ -65,7 +65,8 @@ def _remembered(annotation: Any, spelling: str) -> Shaper:
 def _for_annotation(annotation: Any) -> Shaper:
     if any(annotation is each for each in (EMPTY, Any, object, Content)):
         return Shaper(_shape_any, None, open=True)
-    annotation = types.NoneType if annotation is None else annotation
+    if any(annotation is each for each in (None, Never, NoReturn)):
+        annotation = types.NoneType
     if isinstance(annotation, type) and annotation in _SCALARS:
         name, shape = _SCALARS[annotation]
         return Shaper(shape, {"type": name}, open=False)

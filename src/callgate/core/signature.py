@@ -5,7 +5,7 @@ import inspect
 import sys
 import types
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, Union, get_args, get_origin
 
@@ -86,14 +86,18 @@ def read_function(function: Callable[..., Any], *, label: str) -> Signature:
                 injected[name] = kind
             else:
                 parameters.append(Parameter(name, annotation, each.default, notes.get(name)))
+    returns = _resolve(declared.return_annotation, layers[-1])
+    is_async = any(map(inspect.iscoroutinefunction, layers))
+    if not is_async and get_origin(returns) in (Awaitable, Coroutine):
+        is_async, returns = True, (get_args(returns) or [EMPTY])[-1]
     return Signature(
         description=description,
-        is_async=any(map(inspect.iscoroutinefunction, layers)),
+        is_async=is_async,
         is_generator=inspect.isgeneratorfunction(layers[-1]),
         injected=injected,
         parameters=tuple(parameters),
         variadic=tuple(variadic),
-        returns=_resolve(declared.return_annotation, layers[-1]),
+        returns=returns,
     )
 
 

@@ -1,0 +1,118 @@
+"""Large and wrong arguments, large results and registration, against the official MCP SDK."""
+
+import asyncio
+import json
+import logging
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Annotated, Literal
+
+from mcp.server.mcpserver import MCPServer
+from pydantic import BaseModel, Field
+
+from benchmarks.harness import Row, cpu_per_call, main
+from callgate import Caller, Gate
+
+AREA = "Arguments and results"
+
+
+class Address(BaseModel):
+    street: str
+    zip: Annotated[str, Field(pattern=r"^\d{5}$")]
+
+
+class Line(BaseModel):
+    sku: str
+    count: int
+    price: float
+    to: Address
+
+
+def lines(count: int) -> list[dict]:
+    to = {"street": "12 Sample Street", "zip": "00100"}
+    return [{"sku": f"SKU-{n}", "count": n, "price": n / 4, "to": to} for n in range(count)]
+
+
+MODELS = [Line(**line) for line in lines(10_000)]
+
+
+async def take(rows: list[Line]) -> int:
+    return len(rows)
+
+
+async def give(count: int) -> list[Line]:
+    return MODELS[:count]
+
+
+async def find(
+    query: str, limit: Annotated[int, Field(le=99)], sort: Literal["new", "old"]
+) -> Line:
+    return MODELS[0]
+
+
+async def calls() -> list[Row]:
+    gate, server = Gate("bench", store=":memory:"), MCPServer("bench")
+    logging.disable(logging.ERROR)
+    for function in (take, give, find):
+        gate.read(function)
+        server.add_tool(function)
+    session, rows = gate.session(Caller("ann")), []
+    small = {"query": "mug", "limit": 5, "sort": "new"}
+    for case, name, arguments, status in [
+        ("3 arguments, a nested model back", "find", small, "ok"),
+        ("3 arguments, 2 of them wrong", "find", small | {"limit": 500, "sort": 1}, "invalid"),
+        ("10 KB of nested models in", "take", {"rows": lines(100)}, "ok"),
+        ("1 MB of nested models in", "take", {"rows": lines(9_500)}, "ok"),
+        ("100,000 wrong items in", "take", {"rows": [1] * 100_000}, "invalid"),
+        ("10 KB of nested models back", "give", {"count": 100}, "ok"),
+        ("1 MB of nested models back", "give", {"count": 10_000}, "ok"),
+    ]:
+        text = json.dumps(arguments)
+
+        async def ours(name=name, text=text):
+            return await session.call(name, text)
+
+        async def theirs(name=name, text=text):
+            with suppress(Exception):
+                await server.call_tool(name, json.loads(text))
+
+        assert (await ours()).status == status
+        spent = await cpu_per_call(ours, after=lambda: gate.audit(limit=1))
+        rows.append(Row(AREA, f"{case}, from JSON text", spent, await cpu_per_call(theirs), "mcp"))
+    logging.disable(logging.NOTSET)
+    await gate.aclose()
+    return rows
+
+
+def registration(add, count: int) -> float:
+    start = time.process_time()
+    for number in range(count):
+        add(find, name=f"find_{number}")
+    return (time.process_time() - start) / count * 1e6
+
+
+def cold_start(program: str) -> float:
+    tool = "def tool(order_id: str, limit: int = 5) -> str: ..."
+    code = f"import time\n{tool}\n{program}\nprint(time.process_time())"
+    return min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(3)) * 1e3
+
+
+def run() -> Iterator[Row]:
+    yield from asyncio.run(calls())
+    ours = registration(Gate("many", store=":memory:").read, 10_000)
+    yield Row(AREA, "Register a tool", ours, registration(MCPServer("many").add_tool, 500), "mcp")
+    yield Row(
+        AREA,
+        "Start Python, import, register one tool",
+        cold_start("from callgate import Gate\nGate('g', store=':memory:').read(tool)"),
+        cold_start("from fastmcp import FastMCP\nFastMCP('g').tool(tool)"),
+        "fastmcp",
+        "ms CPU",
+    )
+
+
+if __name__ == "__main__":
+    main(run)

@@ -60,7 +60,6 @@ function show(page) {
   if (csrf) for (const input of document.querySelectorAll("[name=csrf]")) input.value = csrf;
   document.title = page.title;
   main.dataset.live = page.querySelector("main").dataset.live ?? "";
-  main.dispatchEvent(new Event("refreshed"));
 }
 
 async function refresh() {
@@ -97,7 +96,7 @@ async function watch() {
 
 // A second press would land on whichever ticket has taken this one's place.
 addEventListener("submit", (event) => {
-  if (event.target.method !== "post") return;
+  if (event.defaultPrevented || event.target.method !== "post") return;
   if (leaving) return event.preventDefault();
   leaving = true;
   event.submitter?.setAttribute("aria-busy", "true");
@@ -116,4 +115,5 @@ addEventListener("keydown", (event) => {
   cards[Math.max(0, cards.indexOf(event.target.closest(".ticket")) + step)]?.focus();
 });
 
+addEventListener("refresh", refresh);
 watch();

@@ -1,0 +1,133 @@
+"""`callgate demo --web`: a customer's chat beside the staff's console, with no login."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+from callgate.agent import Agent
+from callgate.core.errors import DefinitionError, Invalid, StoreError, needs_extra
+from callgate.core.gate import Gate
+from callgate.core.keys import digest
+from callgate.core.ticket import CALLER, State
+from callgate.providers import ModelError
+from callgate.providers.model import Model
+from callgate.shop import CUSTOMER_A, INSTRUCTIONS, STAFF, Orders, open_shop
+from callgate.shop.script import scripted
+
+with needs_extra("web"):
+    import uvicorn
+    from starlette.applications import Starlette
+    from starlette.middleware import Middleware
+    from starlette.middleware.trustedhost import TrustedHostMiddleware
+    from starlette.responses import Response
+    from starlette.routing import Mount
+
+    from callgate.web.console import console, tickets
+    from callgate.web.console.display import assets, templates
+    from callgate.web.console.site import Site, Visit
+
+_HERE = Path(__file__).parent
+_SUGGESTIONS = {
+    "Ask for a refund": "I got the wrong item in DH-104233. Please refund 450,000.",
+    "Track an order": "Where is ORD-10042?",
+    "Change an address": "Please send ORD-10042 to 9 Sample Road.",
+    "Someone else's order": "Where is ORD-10099?",
+}
+_QUICK_SECONDS = 1
+
+
+class Chat:
+    """One customer's conversation. It lives in the store, so a restart loses nothing."""
+
+    def __init__(self, gate: Gate, orders: Orders, model: Model | None) -> None:
+        self._gate, self._orders, self._model = gate, orders, model
+        self._agent = Agent(model or scripted(orders), instructions=INSTRUCTIONS)
+        self._session = gate.session(CUSTOMER_A, conversation="web-chat")
+        self._turn = asyncio.Lock()
+        self._runs: set[asyncio.Task[None]] = set()
+        self._decided: list[tuple[str, State]] | None = None
+        self._problem: str | None = None
+
+    async def page(self, visit: Visit) -> Response:
+        own = await self._gate.tickets(caller=CUSTOMER_A.id, limit=100)
+        decided = [(t.id, t.state) for t in own if t.finished or t.state is State.IN_DOUBT]
+        if decided != self._decided:
+            self._decided = decided
+            await self._begin(self._agent.resume(self._session))
+        entries, busy = await self._agent.history(self._session), bool(self._runs)
+        to_confirm = [t for t in own if t.state is State.PENDING and t.approval is CALLER]
+        orders = self._orders.owned_by(CUSTOMER_A.id)
+        return visit.render(
+            "shop.html",
+            live=f'"{digest(repr((entries, own, busy, self._problem)))}"',
+            model=self._model and self._model.name,
+            entries=entries,
+            busy=busy,
+            problem=self._problem,
+            cards=[tickets.Card(ticket, None, [], [], True, False) for ticket in to_confirm],
+            refunds=[each for order in orders for each in self._orders.refunds(order["order_id"])],
+            suggestions=_SUGGESTIONS,
+        )
+
+    async def say(self, visit: Visit) -> Response:
+        if not (text := visit.form.get("text", "").strip()):
+            raise Invalid("Type a message first.")
+        await self._begin(self._agent.run(self._session, text))
+        return visit.redirect("/")
+
+    async def _begin(self, run: Coroutine[Any, Any, object]) -> None:
+        """A real model may be slow, so the page waits only a moment and then follows along."""
+
+        async def in_turn() -> None:
+            async with self._turn:
+                try:
+                    await run
+                    self._problem = None
+                except (ModelError, StoreError) as error:
+                    self._problem = str(error)
+
+        self._runs.add(task := asyncio.create_task(in_turn()))
+        task.add_done_callback(self._runs.discard)
+        await asyncio.wait([task], timeout=_QUICK_SECONDS)
+
+
+def create_app(folder: Path, model: Model | None = None) -> Starlette:
+    gate = open_shop(folder)
+    chat = Chat(gate, Orders(folder / "orders.db"), model)
+    site = Site(gate, templates(_HERE), lambda request: CUSTOMER_A)
+
+    @asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        async with gate:
+            await gate.recover()
+            yield
+
+    return Starlette(
+        routes=[
+            site.get("/", chat.page),
+            site.post("/chat", chat.say),
+            site.get("/tickets/{id}", tickets.ticket_page),
+            site.post("/tickets/{id}/{action}", tickets.decide),
+            *assets(_HERE),
+            Mount("/staff", console(gate, user=lambda request: STAFF, framed=True)),
+        ],
+        # With no login, a page elsewhere must not reach this one by pointing its name here.
+        middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])],
+        lifespan=lifespan,
+    )
+
+
+def serve(folder: Path, port: int, model: Model | None = None) -> None:
+    """Serves on loopback until interrupted. Port 0 takes any free one."""
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except (OSError, OverflowError) as error:
+        raise DefinitionError(f"Port {port} cannot be used ({error}). Pass --port.") from None
+    with listener:
+        config = uvicorn.Config(create_app(folder, model), log_level="warning")
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}/"
+        print(f"The shop is at {address} (Ctrl-C stops it)", flush=True)
+        uvicorn.Server(config).run([listener])

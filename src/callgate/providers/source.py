@@ -45,23 +45,30 @@ async def read(
     hear: Callable[[int, str | ToolCall], None] | None = None,
 ) -> list[Reply]:
     """Every candidate in a response. `hear` gets text and complete calls as they arrive."""
-    seen = 0
+    seen, known = 0, False
     try:
         async with aclosing(events):
             async for event in events:
                 if (seen := seen + 1) > _MOST_EVENTS:
                     raise ModelError(f"The response has more than {_MOST_EVENTS:,} events.")
                 try:
-                    pieces = reader.feed(_plain(wire, event))
+                    pieces = reader.feed(plain := _plain(wire, event))
+                    known = known or reader.knows(plain)
                 except _MALFORMED as error:
                     raise _unreadable(wire, error) from error
-                for piece in pieces if hear else ():
-                    hear(*piece)  # type: ignore[misc]
+                for candidate, piece in pieces:
+                    if not isinstance(piece, str | ToolCall):
+                        raise _unreadable(wire, TypeError(f"{piece!r:.80} is not text"))
+                    if hear:
+                        hear(candidate, piece)
     except Exception as error:
         body = getattr(error.__cause__ if isinstance(error, ModelError) else error, "body", None)
         if not isinstance(body, dict) or body.get("code") != REJECTED_CALL:
             raise
         reader.feed({"error": body})  # The SDK raised it, but the model can try again.
+        known = True
+    if not known:
+        raise ModelError(f"The response holds no turn in the {wire.API} format.")
     try:
         return reader.replies()
     except _MALFORMED as error:

@@ -56,6 +56,9 @@ class _Reader(Reader):
         super().__init__()
         self._choices: dict[int, _Choice] = defaultdict(_Choice)
 
+    def knows(self, event: Json) -> bool:
+        return "choices" in event or "chunk" in event or "error" in event
+
     def feed(self, event: Json) -> Iterable[Piece]:
         if event.get("type") == "chunk":  # From the SDK's `stream` helper.
             event = event["chunk"]

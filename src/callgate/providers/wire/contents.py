@@ -95,6 +95,9 @@ class _Reader(Reader):
         self._candidates: dict[int, _Candidate] = defaultdict(_Candidate)
         self._earlier = Usage()
 
+    def knows(self, event: Json) -> bool:
+        return any(map(event.get, ("candidates", "promptFeedback", "prompt_feedback")))
+
     def feed(self, event: Json) -> Iterable[Piece]:
         event = on_the_wire(event)
         if error := event.get("error"):

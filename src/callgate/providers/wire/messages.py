@@ -62,6 +62,9 @@ class _Reader(Reader):
         self._used: Json = {}
         self._carry: Json = {}
 
+    def knows(self, event: Json) -> bool:
+        return "content" in event or "message" in event or "content_block" in event
+
     def feed(self, event: Json) -> Iterable[Piece]:
         kind = event.get("type")
         if kind == "content_block_delta":

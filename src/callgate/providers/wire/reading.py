@@ -47,6 +47,10 @@ class Reader(ABC):
         self._salt = ""
 
     @abstractmethod
+    def knows(self, event: Json) -> bool:
+        """Whether the event shows that this is the reader's own API."""
+
+    @abstractmethod
     def feed(self, event: Json) -> Iterable[Piece]:
         """Takes the next event. A candidate's calls come out in order, each at most once."""
 

@@ -34,6 +34,9 @@ class _Reader(Reader):
         self._looked_at = self._announced = 0
         self._reason = DROPPED
 
+    def knows(self, event: Json) -> bool:
+        return "output" in event or "response" in event or "item" in event
+
     def feed(self, event: Json) -> Iterable[Piece]:
         kind, index = event.get("type"), event.get("output_index") or 0
         if kind in _TEXT or kind == "response.function_call_arguments.delta":

@@ -1,0 +1,1 @@
+from tests.providers.conftest import api, desk, mock  # noqa: F401

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import Context
 from importlib.metadata import version
+from time import monotonic
 from typing import Any
 
 from callgate.core.caller import progress_listener
@@ -141,11 +142,14 @@ class Client:
             self._listening = asyncio.create_task(self._listen(wanted), context=Context())
 
     async def _listen(self, wanted: Json) -> None:
+        began = monotonic()
         with suppress(RpcError, Refusal, Unproven, Unreachable):
             if self.channel.version == MODERN:
                 await self._send("subscriptions/listen", {"notifications": wanted})
             else:
                 await self.channel.listen()
+        if monotonic() > began + 1:  # It was not turned down, so the server may have restarted.
+            self.channel.on_change()
 
     async def close(self) -> None:
         if self._listening:

@@ -109,9 +109,8 @@ class Mount:
         """Lists the upstream's tools now. Raises Retryable if it cannot."""
         await self.gate.start()
         here = self._loops[asyncio.get_running_loop()]
-        here.changes += 1
         try:
-            await self._check(here)
+            await self._check(here, anyway=True)
         except Unreachable:
             raise Retryable(f"{self.name} cannot be reached: {self.problem}") from None
 
@@ -141,7 +140,8 @@ class Mount:
                         return await work(link)
             except Unreachable as error:
                 if not (may_resend and isinstance(error, Forgotten)):
-                    log.warning("%s cannot be reached: %s", self.name, label(error, 500))
+                    if self.problem is None:
+                        log.warning("%s cannot be reached: %s", self.name, label(error, 500))
                     break
                 here.changed()
                 may_resend = False
@@ -157,11 +157,11 @@ class Mount:
                 "Nothing was done."
             )
 
-    async def _check(self, here: _Connected) -> None:
+    async def _check(self, here: _Connected, *, anyway: bool = False) -> None:
         """Compares the upstream's tools with the pins. Raises only Unreachable."""
         wanted = here.changes
         async with here.listing:
-            if here.is_checked(wanted):
+            if here.is_checked(wanted) and not anyway:
                 return
             changes = here.changes
             try:
@@ -269,10 +269,11 @@ class Mount:
             await self._read_pins()
         failures = 0
         while True:
+            has_news = here.woken.is_set()
             here.woken.clear()
             here.pool.drop_idle()
             try:
-                await self._check(here)
+                await self._check(here, anyway=failures > 0 or not has_news)
                 await self._relay_others(here.listed[0])
                 failures = 0
             except Unreachable:
@@ -298,7 +299,7 @@ class Mount:
             log.warning("%s: resources and prompts are not listed: %s", self.name, label(error))
 
     async def _until_news(self, here: _Connected) -> None:
-        try:
+        with suppress(TimeoutError):
             async with asyncio.timeout(self.server.refresh):
                 while not here.woken.is_set():
                     with suppress(TimeoutError):
@@ -308,8 +309,6 @@ class Mount:
                         with suppress(StoreError):
                             await self._read_pins()
                             self._apply_or_withhold()
-        except TimeoutError:
-            here.changes += 1
 
     async def _first_try(self, here: _Connected) -> None:
         try:

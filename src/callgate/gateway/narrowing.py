@@ -2,14 +2,16 @@
 
 import copy
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Set
 from contextlib import suppress
 from typing import Any
 
-from callgate.core.errors import DefinitionError
+from callgate.core.errors import DefinitionError, Invalid
 from callgate.core.schema import Place, compile_schema, every_node
 from callgate.gateway.rpc import Json
 from callgate.gateway.settings import unknown
+
+Path = tuple[str, ...]
 
 # These mean the same wherever they stand, so they can sit beside the upstream's own keywords.
 _ALONE = (
@@ -40,10 +42,25 @@ def usable(schema: Any, *, formats: bool = True) -> Json:
     return own
 
 
-def arguments_of(definition: Json) -> list[str]:
-    with suppress(AttributeError, TypeError):  # It may not be a schema at all.
-        return list(Place.top(definition.get("inputSchema", {})).names)
-    return []
+def places(definition: Json) -> dict[str, list[Path]]:
+    """Where a rule for each name applies.
+
+    Many tools wrap their arguments in one object, so a name that is no argument may be a field of
+    one. An operation can have a name in its path, its query and its body, and then all are meant.
+    """
+    found: dict[str, list[Path]] = {}
+    with suppress(AttributeError, LookupError, TypeError):  # It may not be a schema at all.
+        top, http = Place.top(definition.get("inputSchema", {})), definition.get("http", {})
+        found |= {name: [(name,)] for name in top.names}
+        for name in top.names:
+            is_body = name == http.get("body", {}).get("argument")
+            for field in top[name].names:
+                if is_body or field not in top.names:
+                    found.setdefault(field, []).append((name, field))
+        for name, parameter in http.get("parameters", {}).items():
+            if name != parameter["name"]:
+                found[parameter["name"]].append((name,))
+    return found
 
 
 def check_keywords(narrow: Mapping[str, Any], where: str) -> None:
@@ -60,32 +77,45 @@ def check_keywords(narrow: Mapping[str, Any], where: str) -> None:
             compile_schema(rule, f"{where}.{name}")
 
 
-def narrowed(schema: Json, layers: Sequence[Json], bound: Collection[str], tool: str) -> Json:
-    """Every layer's rules hold at once. Those for arguments that this tool lacks are skipped."""
+def narrowed(
+    schema: Json, rules: Iterable[tuple[Path, Any]], bound: Collection[Path], tool: str
+) -> Json:
+    """All the rules hold at once. A rule of False hides an argument, as binding it does."""
     own = copy.deepcopy(schema)
     top = Place.top(own)
     properties = own["properties"] = {name: {} for name in top.names} | own.get("properties", {})
-    rules = [
-        (k, v) for each in layers for k, v in each.items() if k in properties and k not in bound
-    ]
-    hidden = {name for name, rule in rules if rule is False}
-    if needed := hidden.intersection(own.get("required", ())):
-        raise DefinitionError(f'{tool}: "{min(needed)}" is required. Bind it instead of hiding it.')
-    for name, rule in rules:
-        if name not in hidden:
-            old = properties[name]
-            old = old if isinstance(old, dict) else {} if old else {"not": {}}
-            properties[name] = _both(old, rule)
-            # Left out, it would get the upstream's default, which must then keep to the rule too.
-            is_safe = "default" in old and compile_schema(rule, tool).is_valid(old["default"])
-            if rule.keys() - {*_PROSE, "writeOnly"} and not is_safe:
-                properties[name].pop("default", None)
-                own["required"] = list(dict.fromkeys([*own.get("required", ()), name]))
-    for name in {*bound, *hidden}:
-        properties.pop(name, None)
-    for node in top.nodes:
-        if isinstance(node.get("required"), list):
-            node["required"] = [name for name in node["required"] if name not in bound]
+    hidden = set(bound)
+    for path, rule in rules:
+        if path in hidden:
+            continue
+        if rule is False:
+            if any(path[-1] in node.get("required", ()) for node in top.at(path[:-1]).nodes):
+                name = ".".join(path)
+                raise DefinitionError(f'{tool}: "{name}" is required. Bind it, do not hide it.')
+            hidden.add(path)
+            continue
+        name, old = path[0], properties.get(path[0], True)
+        old = old if isinstance(old, dict) else {} if old else {"not": {}}
+        # Left out, it would get the upstream's default, which must then keep to the rule too.
+        defaults = [each["default"] for each in top.at(path).nodes if "default" in each]
+        is_safe = defaults and all(map(compile_schema(rule, tool).is_valid, defaults))
+        is_needed = bool(rule.keys() - {*_PROSE, "writeOnly"}) and not is_safe
+        if path[1:]:
+            rule = {
+                "type": "object",
+                "properties": {path[1]: rule},
+                "required": [path[1]][:is_needed],
+            }
+        properties[name] = _both(old, rule)
+        if is_needed:
+            properties[name].pop("default", None)
+            own["required"] = list(dict.fromkeys([*own.get("required", ()), name]))
+    for *parents, name in hidden:
+        for node in Place.top(own).at(parents).nodes:
+            if parents or node is own:
+                node.get("properties", {}).pop(name, None)
+            if isinstance(node.get("required"), list):
+                node["required"] = [each for each in node["required"] if each != name]
     # Closed, because some servers would take "OWNER" for "owner".
     own.pop("patternProperties", None)
     own["additionalProperties"] = False
@@ -106,10 +136,19 @@ def _both(old: Json, rule: Json) -> Json:
     return {"allOf": [{key: old[key] for key in old if key not in prose}, limits], **prose}
 
 
-def fitted(value: Any, schema: Json, name: str) -> Any:
+def fitted(value: Any, types: Set[str]) -> Any:
     """A caller's id is always text, and an upstream's is often a number."""
-    types = Place.top(schema)[name].types
     is_number = isinstance(value, str) and re.fullmatch(r"0|[1-9][0-9]{0,30}", value)
     if is_number and "string" not in types and types & {"integer", "number"}:
         return int(value)
     return str(value) if type(value) is int and types - {"null"} == {"string"} else value
+
+
+def refuse_fields(arguments: Json, paths: Iterable[Path]) -> None:
+    """An object may allow fields that it does not list, so hiding one is not enough."""
+    for name, field in paths:
+        given = arguments.get(name)
+        if not isinstance(given, dict | None):
+            raise Invalid(f"{name}: must be an object.")
+        if any(key.casefold() == field.casefold() for key in given or ()):
+            raise Invalid(f"{name}.{field}: cannot be set. Call again without it.")

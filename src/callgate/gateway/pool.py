@@ -7,7 +7,8 @@ from inspect import isawaitable, iscoroutinefunction
 from time import monotonic
 
 from callgate.core.caller import Caller
-from callgate.core.errors import Denied, Limited
+from callgate.core.errors import Denied, Limited, Refusal
+from callgate.core.proposal import report
 from callgate.core.threads import in_thread
 from callgate.gateway import settings
 from callgate.gateway.faults import Unreachable
@@ -84,7 +85,13 @@ class Pool:
     async def for_caller(self, caller: Caller) -> Slot:
         if self._is_shared:
             return self._slot("shared", None)
-        own = await self._credentials(caller)
+        try:
+            own = await self._credentials(caller)
+        except Refusal:
+            raise
+        except Exception as error:  # As a crash, it would leave a write in doubt for nothing.
+            reference = report(error, f"The credentials for {self._dialler.name}")
+            raise Refusal(f"The user could not be signed in (reference {reference}).") from None
         return self._slot((caller.tenant, caller.id, *own.headers.items(), *own.env.items()), own)
 
     async def _credentials(self, caller: Caller) -> Credentials:

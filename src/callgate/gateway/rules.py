@@ -9,7 +9,7 @@ from typing import Any
 from callgate.core.errors import DefinitionError
 from callgate.core.keys import digest
 from callgate.core.tool import ReadOptions, WriteOptions
-from callgate.gateway.narrowing import arguments_of, check_keywords
+from callgate.gateway.narrowing import check_keywords, places
 from callgate.gateway.pins import Definition
 from callgate.gateway.settings import Policy, Rule, Server, unknown
 
@@ -66,7 +66,7 @@ class Rules:
                 raise DefinitionError(f"{where}: name is for one tool, not for a pattern.")
             for key, names in policy.given("bind", "narrow").items():
                 tools = (each for name, each in known.items() if _matches(name, [pattern]))
-                taken = {name for tool in tools for name in arguments_of(tool.data)}
+                taken = {name for tool in tools for name in places(tool.data)}
                 if missing := names.keys() - taken:
                     complaint = unknown("argument", min(missing), sorted(taken))
                     raise DefinitionError(f"{where}.{key}: {complaint}")
@@ -97,7 +97,7 @@ class Rules:
                 elif key == "bind":
                     options[key] |= value
                 elif key == "narrow":
-                    options[key].append(value)
+                    options[key] += value.items()
                 elif layer is exact or key not in other:
                     options[key] = value
         return options | {"kind": kind, "name": self.name_of(tool.name)}

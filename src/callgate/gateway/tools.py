@@ -9,7 +9,7 @@ from callgate.core.arguments import from_schema
 from callgate.core.caller import Call, Caller
 from callgate.core.errors import DefinitionError, Denied, Invalid
 from callgate.core.limits import Limits
-from callgate.core.schema import compile_schema
+from callgate.core.schema import Place, compile_schema
 from callgate.core.shaping import Content
 from callgate.core.tool import Step, Tool, define
 from callgate.gateway import narrowing
@@ -40,16 +40,22 @@ def build(mount: "Mount", definition: Definition, options: dict[str, Any], limit
     except (DefinitionError, RecursionError) as error:
         raise Unusable(str(error)) from None
     schema = options.get("schema", theirs)
-    bound = {key: source for key, source in bind.items() if key in upstream.names}
+    places = narrowing.places(data | {"inputSchema": theirs}) if bind or narrow else {}
+    bound = {path: source for key, source in bind.items() for path in places.get(key, ())}
+    rules = [(path, rule) for key, rule in narrow for path in places.get(key, ())]
     if bind or narrow:
-        schema = narrowing.narrowed(schema, narrow, bound, name)
+        schema = narrowing.narrowed(schema, rules, bound, name)
+    closed = [path for path in (*bound, *(at for at, rule in rules if rule is False)) if path[1:]]
+    top = Place.top(theirs)
     is_altered = bool(bound) or "schema" in options
     patience = options.get("timeout", limits.timeout) + _LATE_SECONDS if is_write else None
     vet = _vetting(definition) if mount.server.openapi else None
 
     def complete(arguments: Json, call: Call) -> Json:
+        if closed:
+            narrowing.refuse_fields(arguments, closed)
         if is_altered:
-            arguments = _with_bound(arguments, bound, theirs, call)
+            arguments = _with_bound(arguments, bound, top, call)
             try:
                 upstream.parse(arguments)
             except Invalid as error:
@@ -102,11 +108,14 @@ def _output_schema(data: Json) -> Json | None:
     return None
 
 
-def _with_bound(arguments: Json, bound: Mapping[str, Any], schema: Json, call: Call) -> Json:
-    values = {name: _value(source, call) for name, source in bound.items()}
-    if missing := [name for name, value in values.items() if value is None or value == ""]:
-        raise Denied(f"The user's account has no value for {missing[0]}. Nothing was done.")
-    return arguments | {name: narrowing.fitted(values[name], schema, name) for name in values}
+def _with_bound(given: Json, bound: Mapping[narrowing.Path, Any], top: Place, call: Call) -> Json:
+    arguments = dict(given)
+    for path, source in bound.items():
+        if (value := _value(source, call)) is None or value == "":
+            raise Denied(f"The user's account has no value for {path[-1]}. Nothing was done.")
+        value, name = narrowing.fitted(value, top.at(path).types), path[0]
+        arguments[name] = (arguments.get(name) or {}) | {path[1]: value} if path[1:] else value
+    return arguments
 
 
 def _value(source: Any, call: Call) -> Any:

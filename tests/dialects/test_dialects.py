@@ -312,6 +312,14 @@ def test_references_that_double_at_each_level_do_not_explode(gate):
     assert all(len(offer([tool], api).encoded) < 500_000 for api in APIS)
 
 
+def test_a_schema_that_cannot_be_written_out_is_withheld_alone(gate):
+    node = {"type": "string"}
+    for _ in range(25):
+        node = {"type": "array", "items": node, "anyOf": [{"minItems": 2}, {"maxItems": 0}]}
+    offered = offer([raw(gate, {"a": node}, "huge"), raw(gate, {}, "fine")], "gemini")
+    assert (list(offered.withheld), accepted(offered).tools) == (["huge"], ["fine"])
+
+
 def test_an_older_draft_is_respelled(gate):
     properties = {
         "at": {"type": "array", "items": [{"type": "number"}] * 2, "additionalItems": False},

@@ -3,8 +3,10 @@
 import copy
 import json
 import os
+import re
 from random import Random
 
+import httpx2
 import jsonschema
 import pytest
 
@@ -80,6 +82,25 @@ def test_real_tools_fit_one_request_together(shared, api):
     ]
     offered = offer(tools, api)
     assert [offered.tool_name(each) for each in accepted(offered).tools] == [t.name for t in tools]
+
+
+def test_llama_cpp_makes_a_grammar_of_real_and_generated_schemas(shared, local_model):
+    schemas = [each["inputSchema"] for each in records(shared, "mcp_tools.jsonl")]
+    schemas += [schema_from(Random(seed)) for seed in range(100)]
+    question = [{"role": "user", "content": "Hi"}]
+    with httpx2.Client(base_url=local_model.removesuffix("/v1"), timeout=200) as server:
+        for schema in schemas:
+            offered = offer([tool_of(schema)], "openai_chat")
+            if b'"$ref":{' in offered.encoded:  # It takes a property of that name for a reference.
+                continue
+            body = {"messages": question, "tools": offered.definitions}
+            assert server.post("/apply-template", json=body).status_code == 200, schema
+            if re.search(r'"(pattern|\$ref|maxLength|maxItems)"', json.dumps(schema)):
+                # A grammar that it cannot compile is dropped in silence, and then prose comes out.
+                wire = offered.definitions[0]["function"]["parameters"]
+                body = {"prompt": "Hello", "n_predict": 1, "json_schema": wire}
+                said = server.post("/completion", json=body).json()
+                assert said.get("content", "").startswith("{"), (said.get("error"), wire)
 
 
 def test_generated_schemas_convert_and_keep_their_calls():

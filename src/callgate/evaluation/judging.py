@@ -30,7 +30,7 @@ def check_question(session: Session, question: Question) -> None:
         try:
             partial.parse(strict_json.encode(call.arguments))
         except (Invalid, UnicodeError) as error:
-            fault = str(error).partition(" Call again")[0]
+            fault = str(error).partition("Call again")[0].strip()
             raise DefinitionError(f"{where}: {tool.name} would refuse this call. {fault}") from None
 
 

@@ -86,6 +86,8 @@ def _explain(error: json.JSONDecodeError) -> str:
     here, before = error.doc[error.pos : error.pos + 2], error.doc[: error.pos].rstrip()[-1:]
     if here.startswith(("//", "/*", "#")):
         return "JSON has no comments. Remove this one."
+    if here == "``":
+        return "this is a Markdown fence. Remove it."
     if here.startswith(tuple("'“”‘’")):
         return 'JSON needs straight double quotes (").'
     if before == "," and here.startswith(("]", "}")):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from callgate.providers.dialects.normal import NEVER, NOTES, Schema, descendants, merge
-from callgate.providers.dialects.patterns import is_simple
+from callgate.providers.dialects.patterns import MOST_REPEATS, is_simple
 from callgate.providers.dialects.rules import Rules
 from callgate.providers.dialects.shapes import allows_null, arms, choices, types
 from callgate.providers.dialects.undoing import Undo, has_unclear_union
@@ -14,6 +14,11 @@ from callgate.providers.dialects.undoing import Undo, has_unclear_union
 _CONDITIONS = ("allOf", "not", "if", "then", "else", "dependentSchemas")
 _NOT_AT_ROOT = (*_CONDITIONS, "enum", "const", "$ref")
 _NO_CONSTRAINT = (*NOTES, "contentEncoding", "contentMediaType")
+_COUNTS = ("minLength", "maxLength", "minItems", "maxItems")
+_BARE = frozenset(("type", "description"))
+_ALWAYS_KEPT = _BARE | {"properties", "required", "additionalProperties", "items", "anyOf"}
+_SCALARS = ("string", "integer", "number", "boolean")
+_MOST_NODES = 100_000
 _OPENAI_LIMITS = {"properties": 5000, "enum values": 1000, "characters of names": 120_000}
 _OPENAI_DEPTH = 10
 
@@ -51,9 +56,10 @@ def lower(plain: Schema, rules: Rules, *, patches: bool = False) -> Lowered:
     if definitions:
         writer.in_definitions = True
         schema["$defs"] = {name: writer.write(each, name) for name, each in definitions.items()}
-    if rules.all_required:
+    text = msgspec.json.encode(schema)  # Searching it is much quicker than walking the schema.
+    if rules.all_required and (len(text) > 2000 or _may_be_deep(text)):
         _check_size(schema)
-    if writer.omissible and has_unclear_union(schema):
+    if writer.omissible and writer.has_union and has_unclear_union(schema):
         raise Unfit("null could not be told from an omitted value in one of its unions")
     undo = Undo(schema, writer.omissible) if writer.omissible else None
     return Lowered(schema, tuple(writer.dropped), undo, (writer.optionals, writer.unions))
@@ -64,11 +70,16 @@ class _Writer:
         self.rules, self.definitions, self.patches = rules, definitions, patches
         self.dropped: list[Dropped] = []
         self.omissible: set[int] = set()  # Ids of the written properties whose null is "omitted".
-        self.optionals = self.unions = 0
-        self.in_definitions = False
+        self.optionals = self.unions = self.written = 0
+        self.in_definitions = self.has_union = False
 
     def write(self, source: Schema, path: str) -> Schema:
         rules, node = self.rules, dict(source)
+        if path and node.keys() <= _BARE and node.get("type") in _SCALARS:
+            return node  # Most nodes are like this, and every API takes them.
+        self.written += 1
+        if self.written > _MOST_NODES:
+            raise Unfit("its schema is too large to write out")
         cut: Schema = {}
         if arms(node):
             node = self.union(node, cut, path)
@@ -77,21 +88,25 @@ class _Writer:
         if rules.keywords is not None:
             self.respell(node, cut, path)
         if "anyOf" in node:
+            self.has_union |= sum(arm.get("type") != "null" for arm in node["anyOf"]) > 1
             node["anyOf"] = [self.write(arm, path) for arm in node["anyOf"]]
         kinds = types(node)
         if "object" in kinds or "properties" in node:
-            self.members(node, cut, path)
+            self.members(node, path)
         if "array" in kinds or "items" in node:
             self.elements(node, cut, path)
-        for key in [key for key, value in node.items() if not self.keeps(key, value, path)]:
-            cut[key] = node.pop(key)
+        for key in [key for key in node if key not in _ALWAYS_KEPT]:
+            if not self.keeps(key, node[key], path):
+                cut[key] = node.pop(key)
         return self.describe(node, cut, path)
 
     def keeps(self, key: str, value: Any, path: str) -> bool:
         rules = self.rules
         if key == "allOf" or (not path and key in _NOT_AT_ROOT):
             return False
-        if key == "pattern" and rules.simple_patterns and not is_simple(value):
+        if key == "pattern" and rules.small_grammar and not is_simple(value):
+            return False
+        if key in _COUNTS and rules.small_grammar and value > MOST_REPEATS:
             return False
         if rules.keywords is None:
             return True
@@ -164,12 +179,12 @@ class _Writer:
         if listed == []:
             cut["enum"] = node.pop("enum")
 
-    def members(self, node: Schema, cut: Schema, path: str) -> None:
+    def members(self, node: Schema, path: str) -> None:
         rules = self.rules
         required = list(node.get("required", ()))
         listed = {name: each for name, each in node.get("properties", {}).items() if each != NEVER}
         if rules.closed:
-            _check_closable(node, cut, path)
+            _check_closable(node, path)
             node["additionalProperties"] = False
             node.pop("unevaluatedProperties", None)
         elif "patternProperties" in node and rules.keywords is not None:
@@ -200,7 +215,7 @@ class _Writer:
         return barred and any("$ref" in each for each in descendants(node))
 
     def optional(self, source: Schema, written: Schema, path: str, nested: bool) -> Schema:
-        if allows_null(source, self.definitions):
+        if source.get("type") not in _SCALARS and allows_null(source, self.definitions):
             if source.get("default", ...) is not None or (nested and self.patches):
                 raise Unfit(f"{path} may be omitted or null, and the two can differ")
             return written
@@ -269,16 +284,16 @@ def _is_open(node: Schema) -> bool:
     return extra is not False or bool(node.get("patternProperties"))
 
 
-def _check_closable(node: Schema, cut: Schema, path: str) -> None:
+def _check_closable(node: Schema, path: str) -> None:
     listed = node.get("properties")
     # JSON Schema leaves objects open unless told. One that requires a key is taken as a record
     # all the same; a nested one that requires none is often a bag, with its keys as samples.
     is_bag = listed is None or bool(path and not node.get("required"))
     says_nothing = is_bag and not {"additionalProperties", "unevaluatedProperties"} & node.keys()
-    conditions = {key: each[key] for each in (node, cut) for key in _CONDITIONS if key in each}
+    conditions = {key: node[key] for key in _CONDITIONS if key in node}
     named = {
         name
-        for each in descendants(conditions | {"oneOf": cut.get("oneOf", [])} if conditions else {})
+        for each in (descendants(conditions) if conditions else ())
         for name in (*each.get("properties", ()), *each.get("required", ()))
     }
     if _is_open(node) or says_nothing or not named.issubset(listed or ()):
@@ -302,6 +317,10 @@ def _check_size(schema: Schema) -> None:
         raise Unfit("one of its enums is too long")
     if max(map(_depth, [schema, *schema.get("$defs", {}).values()])) > _OPENAI_DEPTH:
         raise Unfit(f"its schema nests more than {_OPENAI_DEPTH} levels")
+
+
+def _may_be_deep(text: bytes) -> bool:
+    return text.count(b'"properties"') + text.count(b'"items"') > _OPENAI_DEPTH
 
 
 def _depth(node: Schema) -> int:

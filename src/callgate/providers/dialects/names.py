@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 from hashlib import sha256
 
 _TOOL = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
@@ -18,6 +19,7 @@ def wire_argument(name: str) -> str:
     return name if _ARGUMENT.fullmatch(name) else _respell(name)
 
 
+@lru_cache(maxsize=2**14)
 def _respell(name: str) -> str:
     plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
     stem = re.sub(r"[^A-Za-z0-9_-]+", "_", plain)

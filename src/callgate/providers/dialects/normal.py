@@ -16,8 +16,9 @@ Schema = dict[str, Any]
 
 NEVER: Schema = {"not": {}}
 NOTES = ("description", "default", "examples", "deprecated")
-_ONE = ("items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames")
-_ONE += ("unevaluatedProperties", "unevaluatedItems")  # type: ignore[assignment]
+_ONE = frozenset(("items", "contains", "unevaluatedItems", "not", "if", "then", "else")).union(
+    ("additionalProperties", "unevaluatedProperties", "propertyNames")
+)
 _LIST = ("anyOf", "oneOf", "allOf", "prefixItems")
 _MAP = ("properties", "patternProperties", "dependentSchemas")
 _PLAIN = frozenset(
@@ -27,6 +28,7 @@ _PLAIN = frozenset(
 ).union(NOTES)
 # These mean something only beside their partners, so two sets of them are never mixed.
 _PARTNERED = frozenset(("if", "then", "else", "contains", "minContains", "maxContains"))
+_OLDER = frozenset(("items", "prefixItems", "exclusiveMinimum", "exclusiveMaximum", "dependencies"))
 _MOST_INLINED = 2000
 _DEEPEST_INLINED = 12
 
@@ -80,7 +82,7 @@ class _Reader:
         if reference is not None and self.reference_hides_siblings:
             source = {key: source[key] for key in NOTES if key in source}
         node: Schema = {}
-        for key, value in _upgrade(source).items():
+        for key, value in (source if _OLDER.isdisjoint(source) else _upgrade(source)).items():
             if key in _PLAIN:
                 node[key] = spell_classes(value) if key == "pattern" else value
             elif key in _MAP:
@@ -124,8 +126,6 @@ def _upgrade(source: Schema) -> Schema:
     for name, rule in node.get("dependencies", {}).items():
         key = "dependentRequired" if isinstance(rule, list) else "dependentSchemas"
         node[key] = {**node.get(key, {}), name: rule}
-    if isinstance(node.get("type"), list) and len(node["type"]) == 1:
-        node["type"] = node["type"][0]
     if node.get("prefixItems") == []:
         del node["prefixItems"]
     return node

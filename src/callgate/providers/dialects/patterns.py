@@ -6,7 +6,7 @@ _CLASSES = {r"\d": "0-9", r"\w": "A-Za-z0-9_"}
 _TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|\(\?.?|\{\d+,?\d*\}\??|[*+?][?+]?|.", re.DOTALL)
 _ESCAPE = re.compile(r"\\.", re.DOTALL)
 _MEMBER = re.compile(r"(?:\\.|[^\\])(?:-(?:\\.|[^\\]))?", re.DOTALL)
-_MOST_REPEATS = 256
+MOST_REPEATS = 256  # A grammar spells each repeat out, and llama.cpp gives up on a long one.
 
 
 def spell_classes(pattern: str) -> str:
@@ -61,5 +61,5 @@ def _is_simple_token(token: str) -> bool:
     if token[0] == "\\":
         return token[1] in "^$.[]()|{}*+?"
     if token[0] == "{" and token[-1] == "}":
-        return all(len(n) < 4 and int(n) <= _MOST_REPEATS for n in re.findall(r"\d+", token))
+        return all(len(n) < 4 and int(n) <= MOST_REPEATS for n in re.findall(r"\d+", token))
     return token == "(?:"

@@ -21,7 +21,7 @@ class Rules:
     recursion: bool = True
     required_recursion: bool = True
     most_min_items: float = inf
-    simple_patterns: bool = True
+    small_grammar: bool = True  # Only simple patterns and small counts.
     plain_arguments: bool = False
 
 
@@ -69,7 +69,7 @@ _DIALECTS = {
     "openai_chat": Dialect(_LOOSE, _OPENAI, most_tools=128),
     "openai_responses": Dialect(_LOOSE, _OPENAI, most_deferred=inf),
     "anthropic_messages": Dialect(
-        Rules(simple_patterns=False, plain_arguments=True),
+        Rules(small_grammar=False, plain_arguments=True),
         _ANTHROPIC,
         most_deferred=10_000,
         most_strict=(20, 24, 16),

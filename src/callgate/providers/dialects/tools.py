@@ -220,7 +220,7 @@ def _lowered(tool: Definition, rules: Rules) -> Lowered | str:
             form = lower(plain_schema(tool), rules, patches=tool.is_write)
             if rules.plain_arguments:
                 form = _with_plain_arguments(form)
-            msgspec.json.encode([tool.description, form.schema])
+            tool.description.encode()
         except Unfit as unfit:
             form = str(unfit)
         except RecursionError:

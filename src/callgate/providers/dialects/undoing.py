@@ -11,6 +11,7 @@ import msgspec
 from callgate.providers.dialects.normal import Schema, descendants
 from callgate.providers.dialects.shapes import alternatives, tagged_apart, tags
 
+_MOST_ARMS = 256  # Each pair is compared.
 _encode = msgspec.json.Encoder(enc_hook=lambda number: msgspec.Raw(bytes(number))).encode
 
 
@@ -117,6 +118,8 @@ def has_unclear_union(schema: Schema) -> bool:
         if sum(_holds_objects(each.get("items", {})) for each in options) > 1:
             return True
         objects = [each for each in options if "properties" in each]
+        if len(objects) > _MOST_ARMS:
+            return True
         for first, second in permutations(objects, 2):
             within = first["properties"].keys() <= second["properties"].keys()
             if within and not (

@@ -46,7 +46,9 @@ def main(
     as_json: AsJson = False,
 ) -> None:
     """Find tool definitions that models get wrong. Exits with 1 if there are findings."""
+    # The spellings of --model are taken too.
     chosen = [each.replace("-", "_") for each in apis or APIS]
+    chosen = ["anthropic_messages" if each == "anthropic" else each for each in chosen]
     tools = read_tools(target) if is_tool_file(target) else asyncio.run(_started(load_gate(target)))
     found = lint(tools, ignore=[*_configured(), *(ignore or ())], apis=chosen)
     costs = {tool.name: tool_tokens(tool, chosen[0]) for tool in tools if not schema_fault(tool)}

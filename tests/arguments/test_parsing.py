@@ -1,5 +1,6 @@
 import dataclasses
 import enum
+import gc
 import json
 import re
 from datetime import date, datetime, time, timedelta
@@ -9,7 +10,15 @@ from typing import Annotated, Any, Generic, Literal, NamedTuple, NotRequired, Ty
 from uuid import UUID
 
 import pytest
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NaiveDatetime
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NaiveDatetime,
+    SkipValidation,
+)
 
 from callgate import Invalid, Limits
 from tests.arguments.conftest import Desk
@@ -242,6 +251,37 @@ async def test_the_tool_cannot_change_the_callers_dict(desk):
     assert given == {"list": [1]}
 
 
+async def test_neither_a_tool_nor_a_validator_can_change_the_callers_dict(desk):
+    for annotation in (
+        list[list[int]],
+        list[list],
+        SkipValidation[list[list[int]]],
+        Annotated[list[list[int]], BeforeValidator(lambda rows: [rows.pop()])],
+    ):
+        desk.takes(annotation)
+        given = {"it": [[1]]}
+        (await desk.accepts(given))["it"][0].append(2)
+        assert given == {"it": [[1]]}
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        *((list[int], (1, 2)), (float, Decimal("0.1")), (int, Decimal("5.0")), (int, Size.SMALL)),
+        *((float, Rate.LOW), (date, date(2024, 2, 29)), (str, UUID(int=1)), (Rate, Decimal("0.1"))),
+        *(
+            (dict[int, int], {1: 2}),
+            (Address, MappingProxyType({"zip": "1"})),
+            (str | float, Rate.LOW),
+        ),
+    ],
+)
+async def test_a_dict_means_the_same_as_its_stored_text(desk, annotation, value):
+    parse = desk.takes(annotation).arguments.parse
+    text, values = parse({"it": value})
+    assert repr(values) == repr(parse(text)[1])
+
+
 async def test_size_and_depth_are_limited(desk):
     desk.takes(Any)
     await desk.accepts('{"it":' + "[" * 63 + "]" * 63 + "}")
@@ -253,6 +293,20 @@ async def test_size_and_depth_are_limited(desk):
     await desk.accepts({"it": "x" * (2**20 - 9)})
     assert "1,048,576" in await desk.refuses({"it": "x" * (2**20 - 8)})
     assert "1,048,576" in await desk.refuses('{"it":"' + "é" * 2**19 + '"}')
+
+
+async def test_a_large_call_leaves_the_garbage_collector_as_it_was(desk):
+    desk.takes(list[Address])
+    many = [{"zip": "00100"}] * 5_000
+    assert len((await desk.accepts({"it": many}))["it"]) == 5_000
+    assert "it[5000]" in await desk.refuses({"it": [*many, 1]})
+    assert gc.isenabled()
+    gc.disable()
+    try:
+        await desk.accepts({"it": many})
+        assert not gc.isenabled()
+    finally:
+        gc.enable()
 
 
 async def test_the_limits_can_be_set():

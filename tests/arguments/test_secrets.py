@@ -98,6 +98,14 @@ async def test_a_validator_that_quotes_a_secret_leaks_nothing(desk, caplog, erro
     assert "CANARY" not in await everything_seen(desk, {"it": SECRET}, caplog)
 
 
+def test_secrets_are_taken_out_of_a_message_however_it_quotes_them(desk):
+    arguments, secret = desk.add(sign_in).arguments, 'CANARY é"\n'
+    text, _ = arguments.parse({"host": "db", "token": secret})
+    message = f"db: {secret} {secret!r} {json.dumps(secret)} {secret.encode()!r}"
+    assert arguments.hide(message, text).count("**********") == 4
+    assert arguments.hide(message, text).startswith("db: ")
+
+
 async def test_calls_that_differ_only_in_a_secret_do_not_share_a_cached_result(desk):
     def check(account: Account) -> bool:
         return account.password.get_secret_value() == "right"

@@ -4,21 +4,24 @@
 `_parse_fully`, which alone repairs, refuses and explains.
 """
 
+import gc
 import hashlib
 import logging
 import os
-import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
 import jiter
+import pydantic_core
 
-from callgate.core import masking, strict_json
+from callgate.core import faults, masking, repair, strict_json
 from callgate.core.canonical import canonical
+from callgate.core.diagnosis import Diagnosis
 from callgate.core.errors import DefinitionError, Invalid, Refusal
 from callgate.core.limits import Limits
+from callgate.core.parameters import Converter, derive
 from callgate.core.schema import DECIMAL, Compiled, Node, Place, every_node, is_open, types_of
 from callgate.core.signature import Signature
 
@@ -26,17 +29,14 @@ __all__ = ["Arguments", "canonical", "from_schema", "from_signature"]
 
 Raw = str | bytes | Mapping[str, Any] | None
 Parsed = tuple[bytes, dict[str, Any]]
-Converter = Callable[[Any], dict[str, Any]]
 
 _log = logging.getLogger("callgate")
 _PROSE = ("title", "description", "examples", "example", "$comment")
-_FRACTION = re.compile(rb"[0-9][.eE]")
+_LARGE = 16 * 2**10
 _EXACT_AS_FLOAT = 2**53 - 1
 
 
 def from_signature(signature: Signature, *, tool: str, limits: Limits) -> "Arguments":
-    from callgate.core.parameters import derive
-
     marked, converter = derive(signature, tool)
     schema = strict_json.copy(marked)
     has_decimals = any([node.pop(DECIMAL, False) for node in every_node(schema)])  # noqa: C419
@@ -46,7 +46,7 @@ def from_signature(signature: Signature, *, tool: str, limits: Limits) -> "Argum
         names=signature.names,
         top=Place.top(marked if has_decimals else schema),
         rules=[Compiled(schema, tool)],
-        convert=converter.validate_python,
+        converter=converter,
         has_decimals=has_decimals,
         limits=limits,
     )
@@ -75,7 +75,7 @@ def from_schema(schema: Mapping[str, Any], *, tool: str, limits: Limits) -> "Arg
         names=tuple(dict.fromkeys(names)),
         top=top,
         rules=rules,
-        convert=None,
+        converter=None,
         has_decimals=False,
         limits=limits,
     )
@@ -102,7 +102,7 @@ class Arguments:
         names: tuple[str, ...],
         top: Place,
         rules: list[Compiled],
-        convert: Converter | None,
+        converter: Converter | None,
         has_decimals: bool,
         limits: Limits,
     ) -> None:
@@ -110,8 +110,10 @@ class Arguments:
         self.names = names
         self.has_secrets = any(map(masking.is_secret, top.below))
         self._tool, self._top, self._limits = tool, top, limits
-        self._rules, self._convert = rules, convert
-        self.parse: Callable[[Raw], Parsed] = self._quick_path(has_decimals)
+        self._rules, self._convert = rules, converter.convert if converter else None
+        self.parse: Callable[[Raw], Parsed] = self._quick_path(
+            has_decimals, copies=bool(converter and converter.copies)
+        )
         """Gives the JSON text to store and the tool's values. Raises only Invalid."""
 
     @cached_property
@@ -132,7 +134,11 @@ class Arguments:
             return masking.masked_text(raw, self._top, self._limits.argument_bytes)
         return masking.plain_text(raw)
 
-    def _quick_path(self, has_decimals: bool) -> Callable[[Raw], Parsed]:
+    def hide(self, message: str, text: bytes) -> str:
+        """`message` without the secrets of the call for which `parse` gave `text`."""
+        return masking.without_secrets(message, text, self._top) if self.has_secrets else message
+
+    def _quick_path(self, has_decimals: bool, *, copies: bool) -> Callable[[Raw], Parsed]:
         to_json, from_json = jiter.to_json, jiter.from_json
         is_valid = self._rules[0].validator.is_valid
         is_declared = self._rules[1].validator.is_valid if self._rules[1:] else None
@@ -141,87 +147,97 @@ class Arguments:
         # Past 2**53 a float has lost digits that a parameter of type int must keep.
         bound = _EXACT_AS_FLOAT if convert else strict_json.LARGEST
         is_within = strict_json.within(self._limits.argument_depth, bound)
+        # Decoding a dict's own text only makes a private copy, which such a converter does too.
+        as_it_is = dict if copies and not has_decimals else None
 
-        def parse(raw: Any) -> Parsed:
+        def parse(raw: Any, text: bytes = b"") -> Parsed:
+            sound = valid = large = False
             try:
                 kind = type(raw)
-                if kind is str:
-                    text = raw.encode()
-                elif kind is bytes:
-                    text = raw
-                else:
-                    text = to_json(raw, allow_inf_nan=False)
-                plain = len(text) <= largest
-                if plain:
-                    data = from_json(text, allow_inf_nan=False, catch_duplicate_keys=True)
-                    plain = type(data) is dict and is_within(data)
-                if plain and has_decimals:
+                if not text:
+                    if kind is str:
+                        text = raw.encode()
+                    else:
+                        text = raw if kind is bytes else to_json(raw, allow_inf_nan=False)
+                large = len(text) > _LARGE and gc.isenabled()
+                if not large and len(text) <= largest:
+                    if kind is as_it_is:
+                        data = raw
+                    else:
+                        data = from_json(text, allow_inf_nan=False, catch_duplicate_keys=True)
+                    sound = type(data) is dict and is_within(data)
+                if sound and has_decimals:
                     data = strict_json.decode_exactly(text)
                     data = _floats(data, top) if has_floats else data
-                plain = plain and is_valid(data) and (is_declared is None or is_declared(data))
+                valid = sound and is_valid(data) and (is_declared is None or is_declared(data))
             except Exception:
-                plain = False
-            if not plain:
-                return self._parse_fully(raw)
+                sound = False
+            if not valid:
+                if large:
+                    return _uncollected(parse, raw, text)
+                if sound and not _has_fraction(text):  # So reading it again would give the same.
+                    return self._parse_fully(text, from_json(text) if data is raw else data)
+                return self._parse_fully(*strict_json.read(raw, self._limits))
             if convert is None:
                 return text, data
             try:
                 return text, convert(data)
             except Exception as error:
-                refusal = self._not_converted(error, data)
+                if data is raw:  # It may hold Python values that only its text spells right.
+                    return parse(text)
+                refusal = self._not_converted(error, text)
             raise refusal
 
         return parse
 
-    def _parse_fully(self, raw: object) -> Parsed:
-        from callgate.core import diagnosis, faults, repair
-
-        text, exact = strict_json.read(raw, self._limits)
+    def _parse_fully(self, text: bytes, exact: Any) -> Parsed:
         data = self._as_given(text, exact)
-        if not self._accepts(data):
+        if not (valid := self._accepts(data)):
             repaired = repair.unquoted(exact, self._top, self._limits.argument_depth)
             if repaired is not exact:
                 text, exact = strict_json.read(strict_json.encode(repaired), self._limits)
-                data = self._as_given(text, exact)
-        if not self._accepts(data):
-            if type(data) is not dict:
-                raise Invalid("The arguments must be one JSON object, with a key for each.")
-            found = (fault for each in self._rules for fault in diagnosis.diagnose(each, data))
-            echo = not self.has_secrets
-            raise faults.refusal(faults.describe(each, self._top, echo=echo) for each in found)
+                valid = self._accepts(data := self._as_given(text, exact))
+        if type(data) is not dict:
+            raise Invalid("The arguments must be one JSON object, with a key for each.")
+        if not valid:
+            raise faults.refusal(
+                [
+                    faults.describe(fault, self._top, echo=not self.has_secrets)
+                    for diagnosis in self._diagnoses
+                    for fault in diagnosis.faults(data)
+                ]
+            )
         if self._convert is None:
             return text, data
         try:
             return text, self._convert(data)
         except Exception as error:
-            refusal = self._not_converted(error, data)
+            refusal = self._not_converted(error, text)
         raise refusal  # Outside the handler, so that it holds no chain back to a secret.
+
+    @cached_property
+    def _diagnoses(self) -> list[Diagnosis]:
+        return [Diagnosis(each) for each in self._rules]
 
     def _as_given(self, text: bytes, exact: Any) -> Any:
         """The data with each fraction as the kind of number that the tool gets."""
-        if not _FRACTION.search(text):
+        if not _has_fraction(text):
             return exact
         return _floats(exact, self._top) if self._convert else strict_json.decode(text)
 
     def _accepts(self, data: Any) -> bool:
-        return type(data) is dict and all(each.validator.is_valid(data) for each in self._rules)
+        first, last = self._rules[0].validator, self._rules[-1].validator
+        return first.is_valid(data) and (last is first or last.is_valid(data))
 
-    def _not_converted(self, error: Exception, data: Any) -> Invalid:
-        """The schema was met, but a type or one of the user's rules said no."""
-        import pydantic_core
-
-        from callgate.core import faults
-
+    def _not_converted(self, error: Exception, text: bytes) -> Invalid:
+        """The schema was met, but a type or one of the user's validators said no."""
         if isinstance(error, Refusal):
-            message = str(error)
-            return Invalid(
-                masking.without_secrets(message, data, self._top) if self.has_secrets else message
-            )
+            return Invalid(self.hide(str(error), text))
         reference = os.urandom(4).hex()
         unexplained = f"was not accepted by the tool's own validation (reference {reference})"
         lines = [f"arguments: {unexplained}"]
         if isinstance(error, pydantic_core.ValidationError):
-            lines = []
+            lines, data = [], strict_json.decode(text)
             for each in error.errors(include_input=False, include_context=False)[:50]:
                 own = "url" not in each or each["type"] in ("value_error", "assertion_error")
                 reason = each["type"].replace("_", " ") if self.has_secrets else each["msg"][:200]
@@ -233,6 +249,23 @@ class Arguments:
             name = type(error).__name__
             _log.warning("%s: %s, reference %s", self._tool, name, reference, exc_info=detail)
         return faults.refusal(lines)
+
+
+def _uncollected(parse: Callable[[Any, bytes], Parsed], raw: Any, text: bytes) -> Parsed:
+    """Parsing makes no cycles, yet searching its new objects for some takes most of the time."""
+    gc.disable()
+    try:
+        return parse(raw, text)
+    finally:
+        gc.enable()
+
+
+_DIGITS_AND_POINTS = bytes.maketrans(b"123456789eE", b"000000000..")
+
+
+def _has_fraction(text: bytes) -> bool:
+    """Errs towards yes. Many times quicker than a regular expression on a long text."""
+    return b"0." in text.translate(_DIGITS_AND_POINTS)
 
 
 def _floats(value: Any, place: Place) -> Any:

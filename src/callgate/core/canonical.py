@@ -50,7 +50,7 @@ def _plain(value: Any) -> Any:
         )
     if isinstance(value, re.Pattern):
         return value.pattern
-    if kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__:
+    if str(value) == object.__repr__(value):
         return _plain(value.__getstate__())  # Its text would be only an address.
     return str(value)
 

@@ -5,12 +5,11 @@ seconds for a megabyte of wrong items, and for ever for a small recursive expres
 only asked yes or no, and about one node's own keywords. The descent is done here.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
-from callgate.core.schema import Compiled, Node, by_position, describing, references
+import msgspec
+
+from callgate.core.schema import Compiled, Node, Test, by_position, describing, references
 
 Path = tuple[str | int, ...]
 MOST_FAULTS = 12
@@ -20,11 +19,11 @@ _ASSERTIONS = {
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "uniqueItems", "minItems"),
     *("maxItems", "required", "dependentRequired", "minProperties", "maxProperties"),
 }
+_IN_PLACE = {"$ref", "$dynamicRef", "$recursiveRef", "allOf", "anyOf", "oneOf", "if"}
 _OTHER_RULES = ("not", "contains", "unevaluatedItems", "dependencies", "dependentSchemas")
 
 
-@dataclass(frozen=True, slots=True)
-class Fault:
+class Fault(msgspec.Struct, frozen=True):
     path: Path
     value: Any
     rule: str
@@ -32,107 +31,115 @@ class Fault:
     wanted: Any = None
 
 
-def diagnose(schema: Compiled, data: Any) -> list[Fault]:
-    """At most one fault more than MOST_FAULTS."""
-    try:
-        return _Search(schema).faults(schema.root, data, ())
-    except RecursionError:  # A very long chain of references.
-        return [Fault((), data, "schema")]
+Seen = dict[tuple[int, Path], list[Fault]]
 
 
-class _Search:
+class Diagnosis:
+    """Each method that takes `found` adds to it, and stops once it holds more than MOST_FAULTS."""
+
     def __init__(self, schema: Compiled) -> None:
-        self._schema = schema
-        self._found: dict[tuple[int, Path], list[Fault]] = {}
+        self._schema, self._test = schema, schema.test
+        self._assertions: dict[int, list[tuple[str, Test]]] = {}
 
-    def faults(self, node: Any, value: Any, path: Path) -> list[Fault]:
-        if self._schema.test(node)(value):
+    def faults(self, data: Any) -> list[Fault]:
+        try:
+            return self._faults(self._schema.root, data, (), {})
+        except RecursionError:  # A very long chain of references.
+            return [Fault((), data, "schema")]
+
+    def _faults(self, node: Any, value: Any, path: Path, seen: Seen) -> list[Fault]:
+        if self._test(node)(value):
             return []
         if node is False:
             return [Fault(path, value, "false")]
         key = id(node), path
-        if key not in self._found:
+        if key in seen:
+            return seen[key]
+        found = self._own(node, value, path)
+        if len(seen) < _MOST_STEPS and not (found and found[0].rule == "type"):
+            seen[key] = [Fault(path, value, "schema")]  # For a reference back to this node.
+            if not _IN_PLACE.isdisjoint(node):
+                self._in_place(node, value, path, seen, found)
+            if type(value) is dict:
+                self._object(node, value, path, seen, found)
+            elif type(value) is list:
+                self._array(node, value, path, seen, found)
+        if not found:
             rule = next((keyword for keyword in _OTHER_RULES if keyword in node), "schema")
-            self._found[key] = [Fault(path, value, rule, node.get(rule))]
-            if len(self._found) < _MOST_STEPS:
-                found = list(islice(self._explain(node, value, path), MOST_FAULTS + 1))
-                self._found[key] = found or self._found[key]
-        return self._found[key]
+            found = [Fault(path, value, rule, node.get(rule))]
+        seen[key] = found = found[: MOST_FAULTS + 1]
+        return found
 
-    def _explain(self, node: Node, value: Any, path: Path) -> Iterator[Fault]:
-        own = list(islice(self._own(node, value, path), MOST_FAULTS + 1))
-        if wrong_type := [fault for fault in own if fault.rule == "type"]:
-            yield from wrong_type
-            return
-        yield from own
-        beside = [*references(self._schema.root, node), *node.get("allOf", ())]
+    def _own(self, node: Node, value: Any, path: Path) -> list[Fault]:
+        """The faults against the keywords that hold no schema. A wrong type stands alone."""
+        if id(node) not in self._assertions:
+            self._assertions[id(node)] = [
+                (key, self._schema.test_keyword(node, key)) for key in node if key in _ASSERTIONS
+            ]
+        found = []
+        for keyword, test in self._assertions[id(node)]:
+            if test(value):
+                continue
+            wanted = node[keyword]
+            if keyword == "type":
+                return [Fault(path, value, keyword, wanted)]
+            if keyword == "dependentRequired":
+                keyword = "required"
+                wanted = [each for name in wanted if name in value for each in wanted[name]]
+            elif wanted is True and keyword.startswith("exclusive"):  # Draft 4.
+                wanted = node[keyword.removeprefix("exclusive").lower()]
+            if keyword == "required":
+                found += [Fault((*path, key), None, keyword) for key in wanted if key not in value]
+            else:
+                found.append(Fault(path, value, keyword, wanted))
+        return found
+
+    def _in_place(self, node: Node, value: Any, path: Path, seen: Seen, found: list[Fault]) -> None:
+        others = [*references(self._schema.root, node), *node.get("allOf", ())]
         if "if" in node:
-            beside.append(
-                node.get("then" if self._schema.test(node["if"])(value) else "else", True)
-            )
-        for other in beside:
-            yield from self.faults(other, value, path)
+            others.append(node.get("then" if self._test(node["if"])(value) else "else", True))
+        for other in others:
+            found += self._faults(other, value, path, seen)
         for keyword in ("anyOf", "oneOf"):
             if keyword in node:
-                yield from self._union(node[keyword], keyword, value, path)
-        if type(value) is dict:
-            yield from self._object(node, value, path)
-        elif type(value) is list:
-            yield from self._array(node, value, path)
+                found += self._union(node[keyword], keyword, value, path, seen)
 
-    def _own(self, node: Node, value: Any, path: Path) -> Iterator[Fault]:
-        for keyword in node:
-            if keyword not in _ASSERTIONS or self._schema.test_keyword(node, keyword)(value):
-                continue
-            if keyword == "required":
-                needed = node[keyword]
-            elif keyword == "dependentRequired":
-                needed = [
-                    each for name in node[keyword] if name in value for each in node[keyword][name]
-                ]
-            else:
-                wanted = node[keyword]
-                if wanted is True and keyword.startswith("exclusive"):  # Draft 4.
-                    wanted = node[keyword.removeprefix("exclusive").lower()]
-                yield Fault(path, value, keyword, wanted)
-                continue
-            yield from (
-                Fault((*path, name), None, "required") for name in needed if name not in value
-            )
-
-    def _object(self, node: Node, value: dict[str, Any], path: Path) -> Iterator[Fault]:
+    def _object(self, node: Node, value: Node, path: Path, seen: Seen, found: list[Fault]) -> None:
         declared, names = node.get("properties", {}), node.get("propertyNames", True)
         unevaluated = node.get("unevaluatedProperties") is False
         known = self._schema.place(node).names if unevaluated else declared
         for key, item in value.items():
-            if not self._schema.test(names)(key):
-                yield Fault(
-                    (*path, key), key, "propertyNames", self.faults(names, key, (*path, key, 0))
-                )
+            if len(found) > MOST_FAULTS:
+                return
+            here = (*path, key)
+            if names is not True and (wrong := self._faults(names, key, (*here, 0), seen)):
+                found.append(Fault(here, key, "propertyNames", wrong))
             for member in describing(node, key):
-                if member is not False:
-                    yield from self.faults(member, item, (*path, key))
-                elif key in declared:
-                    yield Fault((*path, key), item, "false")
+                if member is not False or key in declared:
+                    found += self._faults(member, item, here, seen)
                 elif key not in known:
-                    yield Fault((*path, key), value, "unknown", list(known))
+                    found.append(Fault(here, value, "unknown", list(known)))
 
-    def _array(self, node: Node, value: list[Any], path: Path) -> Iterator[Fault]:
+    def _array(self, node: Node, value: Any, path: Path, seen: Seen, found: list[Fault]) -> None:
         first = by_position(node)
         for index, (member, item) in enumerate(zip(first, value, strict=False)):
-            yield from self.faults(member, item, (*path, index))
+            found += self._faults(member, item, (*path, index), seen)
         for rest in describing(node, len(first)):
-            test = self._schema.test(rest)
+            test = self._test(rest)
             for index in range(len(first), len(value)):
                 if not test(value[index]):
-                    yield from self.faults(rest, value[index], (*path, index))
+                    found += self._faults(rest, value[index], (*path, index), seen)
+                    if len(found) > MOST_FAULTS:
+                        return
 
-    def _union(self, members: list[Any], keyword: str, value: Any, path: Path) -> list[Fault]:
+    def _union(
+        self, members: list[Any], keyword: str, value: Any, path: Path, seen: Seen
+    ) -> list[Fault]:
         """The faults against the member that was probably meant."""
-        fitting = sum(self._schema.test(member)(value) for member in members)
+        fitting = sum(self._test(member)(value) for member in members)
         if fitting:
             return [Fault(path, value, keyword)] if keyword == "oneOf" and fitting > 1 else []
-        tried = [self.faults(member, value, path) for member in members]
+        tried = [self._faults(member, value, path, seen) for member in members]
         likely = [each for each in tried if (each[0].rule, each[0].path) != ("type", path)]
         if not likely:
             return [Fault(path, value, "type", [name for each in tried for name in _all(each[0])])]

@@ -1,7 +1,7 @@
 """Tells a model what is wrong with its arguments: where, what, and what is allowed."""
 
-import difflib
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import jiter
@@ -41,12 +41,12 @@ _EXAMPLES = {
 }
 
 
-def refusal(faults: Iterable[str]) -> Invalid:
-    listed = list(dict.fromkeys(faults))
-    lines = [f"{fault}." if fault[-1] not in ".?" else fault for fault in listed[:MOST_FAULTS]]
-    if len(listed) > MOST_FAULTS:
-        lines.append("There are more faults than these.")
-    return Invalid("\n".join([*lines, "Call again with corrected arguments."]))
+def refusal(faults: list[str]) -> Invalid:
+    lines = [each if each[-1] in ".?" else f"{each}." for each in dict.fromkeys(faults)]
+    if len(lines) > MOST_FAULTS:
+        lines[MOST_FAULTS:] = ["There are more faults than these."]
+    lines.append("Call again with corrected arguments.")
+    return Invalid("\n".join(lines))
 
 
 def _cut(text: str, length: int) -> str:
@@ -58,6 +58,8 @@ def _json(value: Any, length: int = 60) -> str:
 
 
 def where(path: Path) -> str:
+    if len(path) == 1 and type(path[0]) is str:
+        return _cut(path[0], 40)
     steps = (f"[{step}]" if isinstance(step, int) else f".{_cut(step, 40)}" for step in path)
     text = "".join(steps).removeprefix(".") or "arguments"
     return text if len(text) <= 160 else f"{text[:60]}…{text[-100:]}"
@@ -69,6 +71,8 @@ def _choices(options: Sequence[str]) -> str:
 
 
 def _hint(word: str, options: Iterable[str]) -> str:
+    import difflib
+
     folded = {option.lower(): option for option in options}
     close = difflib.get_close_matches(word[:64].lower(), folded, n=1)
     return f" Did you mean {_json(folded[close[0]])}?" if close else ""
@@ -79,21 +83,21 @@ def describe(fault: Fault, top: Place, *, echo: bool) -> str:
     return f"{where(fault.path)}: {_reason(fault, top, echo)}"
 
 
-def _kinds(types: Iterable[str]) -> str:
+@lru_cache
+def _kinds(*types: str) -> str:
     return " or ".join(dict.fromkeys(_KINDS.get(name, f"a {name}") for name in types))
 
 
+@lru_cache(maxsize=1024)
 def _expected(place: Place) -> str:
     options = [_json(option) for node in place.nodes for option in node.get("enum", ())]
     if options:
         return f" (one of {_choices(options)})"
-    return f" ({_kinds(sorted(place.types))})" if place.types else ""
+    return f" ({_kinds(*sorted(place.types))})" if place.types else ""
 
 
 def _reason(fault: Fault, top: Place, echo: bool) -> str:
     rule, wanted = fault.rule, fault.wanted
-    echo_it = echo and not isinstance(fault.value, dict | list)
-    value = _json(fault.value) if echo_it else "the value"
     if rule == "required":
         return f"is required{_expected(top.at(fault.path))}"
     if rule == "unknown":
@@ -104,8 +108,9 @@ def _reason(fault: Fault, top: Place, echo: bool) -> str:
         return f"fits no allowed form. Either {_cut('; or '.join(forms), 500)}"
     if rule == "propertyNames":
         return f"as a key, {_reason(wanted[0], top, True)}"
+    value = _json(fault.value) if echo and type(fault.value) not in (dict, list) else "the value"
     if rule == "type":
-        return f"{value} must be {_kinds(wanted if type(wanted) is list else [wanted])}"
+        return f"{value} must be {_kinds(*wanted) if type(wanted) is list else _kinds(wanted)}"
     if rule == "pattern":
         return f"{value} must match the pattern {_cut(wanted, 200)}"
     if rule == "format":

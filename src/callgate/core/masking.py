@@ -1,5 +1,6 @@
 """Hides secret arguments, also in calls that are invalid."""
 
+import json
 import reprlib
 from functools import lru_cache
 from typing import Any
@@ -43,16 +44,24 @@ def masked_text(raw: object, top: Place, largest: int) -> bytes:
         return _HIDDEN
 
 
-def without_secrets(message: str, data: Any, top: Place) -> str:
-    """A message with the secrets of these arguments taken out."""
+def without_secrets(message: str, text: bytes, top: Place) -> str:
+    """Takes a valid call's secrets out of a message, also where Python or JSON quoted them."""
     hidden: list[Any] = []
-    _mask(data, top, hidden)
+    _mask(strict_json.decode_exactly(text), top, hidden)
     for value in hidden:
         if isinstance(value, dict | list):
             hidden.extend(value.values() if isinstance(value, dict) else value)
-    for text in sorted({str(value) for value in hidden} - {""}, key=len, reverse=True):
-        message = message.replace(text, MASK).replace(repr(text)[1:-1], MASK)
+    plain = {str(value) for value in hidden if not isinstance(value, dict | list | None)}
+    quoted = {
+        spell(secret)[1:-1] for secret in plain for spell in (repr, ascii, json.dumps, _bytes_repr)
+    }
+    for secret in sorted((plain | quoted) - {""}, key=len, reverse=True):
+        message = message.replace(secret, MASK)
     return message
+
+
+def _bytes_repr(text: str) -> str:
+    return repr(text.encode())[1:]
 
 
 @lru_cache(maxsize=4096)

@@ -1,6 +1,7 @@
 """Derives from a signature the schema that is enforced and the converter to typed values."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated, Any
@@ -12,7 +13,7 @@ from callgate.core.caller import Call, Caller
 from callgate.core.errors import DefinitionError
 from callgate.core.masking import is_secret
 from callgate.core.patterns import ascii_classes
-from callgate.core.schema import Node, Place, compile_schema, every_node
+from callgate.core.schema import Node, Place, compile_schema, every_node, is_open
 from callgate.core.signature import EMPTY, Parameter, Signature, Unresolved
 
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
@@ -26,15 +27,23 @@ class _Typed:
     schema: bytes
     """JSON text, so that each use decodes a copy of its own."""
     definitions: tuple[dict[str, Any], ...] = ()
+    copies: bool = True
 
 
-def derive(signature: Signature, tool: str) -> tuple[Node, SchemaValidator]:
+@dataclass(frozen=True, slots=True)
+class Converter:
+    convert: Callable[[Any], dict[str, Any]]
+    copies: bool
+    """It may read a caller's own dict: no part is kept, or handed to the user's code."""
+
+
+def derive(signature: Signature, tool: str) -> tuple[Node, Converter]:
     for name in signature.variadic:
         raise DefinitionError(
             f'{tool}: parameter "{name}" has no schema. Name each parameter, or pass schema=.'
         )
     schema: Node = {"type": "object", "properties": {}, "required": []}
-    fields, definitions = {}, {}
+    fields, definitions, copies = {}, {}, True
     for parameter in signature.parameters:
         try:
             typed, fields[parameter.name] = _add(parameter, schema)
@@ -43,6 +52,7 @@ def derive(signature: Signature, tool: str) -> tuple[Node, SchemaValidator]:
             if not isinstance(error, DefinitionError):
                 reason = f"has a type that cannot be read from JSON: {_explain(error, reason)}"
             raise DefinitionError(f'{tool}: parameter "{parameter.name}" {reason}') from error
+        copies = copies and typed.copies
         definitions.update({each["ref"]: each for each in typed.definitions})
     if not schema["required"]:
         del schema["required"]
@@ -50,7 +60,7 @@ def derive(signature: Signature, tool: str) -> tuple[Node, SchemaValidator]:
     core: Any = {"type": "typed-dict", "fields": fields}
     if definitions:
         core = {"type": "definitions", "schema": core, "definitions": list(definitions.values())}
-    return schema, SchemaValidator(core, _use_prebuilt=False)
+    return schema, Converter(SchemaValidator(core, _use_prebuilt=False).validate_python, copies)
 
 
 def _explain(error: Exception, reason: str) -> str:
@@ -137,7 +147,7 @@ def _from_pydantic(annotation: Any, prefix: str = "") -> _Typed:
     from callgate.core import annotations, unions
 
     # As the field of a class, the annotation may carry a default, an alias and a description.
-    holder = TypedDict("holder", {"it": annotation})  # type: ignore[valid-type]  # noqa: UP013
+    holder = TypedDict("holder", {"it": annotation})  # noqa: UP013
     if {Caller, Call} & set(annotations.classes_in(annotation)):
         raise DefinitionError(_NESTED_CALLER)
     core = annotations.core_schema(holder)
@@ -157,9 +167,15 @@ def _from_pydantic(annotation: Any, prefix: str = "") -> _Typed:
     SchemaValidator(core, _use_prebuilt=False)  # Fails here, where the parameter is known.
     definitions = tuple(core.get("definitions", ()))
     field = (core["schema"] if definitions else core)["fields"]["it"]
-    return _Typed(field, jiter.to_json(node, allow_inf_nan=False), definitions)
+    shares = any(map(is_open, every_node(node))) or any(
+        each["type"].startswith(_SEE_INPUT) or each.get("custom_init")
+        for each in annotations.nodes_of(core)
+    )
+    return _Typed(field, jiter.to_json(node, allow_inf_nan=False), definitions, not shares)
 
 
+# A union would choose by the Python type of a value, such as an enum, and not by its JSON.
+_SEE_INPUT = ("any", "function", "union", "tagged-union")
 _NESTED_CALLER = (
     "holds a Caller or Call, which the model would then supply. Make that a parameter of its own."
 )

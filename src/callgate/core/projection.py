@@ -12,7 +12,7 @@ from callgate.core.schema import every_node, is_open
 
 _RECORDS = ("model", "dataclass", "typed-dict")
 _FIELD_LISTS = ("model-fields", "dataclass-args", "typed-dict")
-_CONFIG = {
+_CONFIG: Any = {
     **encoding.CONFIG,
     "extra_fields_behavior": "ignore",
     "strict": False,

@@ -5,6 +5,7 @@ from typing import Any
 from callgate.core import strict_json
 from callgate.core.schema import Place
 
+_OPENINGS = (*"{[-0123456789", "true", "false", "null")
 _MAY_CHANGE = frozenset({str, dict, list})
 
 
@@ -13,7 +14,7 @@ def unquoted(value: Any, place: Place, depth: int) -> Any:
     if not place.nodes or depth < 0:
         return value
     if type(value) is str:
-        if place.allows_strings or value != value.strip() or value.startswith('"'):
+        if place.allows_strings or value != value.strip() or not value.startswith(_OPENINGS):
             return value
         try:
             strict_json.decode(text := value.encode())
@@ -21,6 +22,8 @@ def unquoted(value: Any, place: Place, depth: int) -> Any:
         except (ValueError, ArithmeticError):
             return value
     if type(value) not in (dict, list):
+        return value
+    if _MAY_CHANGE.isdisjoint(map(type, value.values() if type(value) is dict else value)):
         return value
     changed = value
     for step, item in value.items() if type(value) is dict else enumerate(value):

@@ -326,10 +326,10 @@ def describing(node: Node, step: str | int) -> list[Any]:
         rest = "additionalItems" if type(node.get("items")) is list else "items"
         others = [rest, "unevaluatedItems"]
     else:
-        by_pattern = node.get("patternProperties", {}).items()
-        found = [member for pattern, member in by_pattern if _matcher(pattern)(step)]
-        if step in node.get("properties", ()):
-            found.append(node["properties"][step])
+        found = [node["properties"][step]] if step in node.get("properties", ()) else []
+        for pattern in node.get("patternProperties", ()):
+            if _matcher(pattern)(step):
+                found.append(node["patternProperties"][pattern])
         if found:
             return found
         others = ["additionalProperties", "unevaluatedProperties"]

@@ -41,7 +41,7 @@ def decided(schema: Core) -> Core:
                         return index
             return _UNDECIDED
 
-        outer = {key: node.pop(key) for key in ("ref", "metadata") if key in node}
+        outer: Core = {key: node.pop(key) for key in ("ref", "metadata") if key in node}
         choices = {**dict(enumerate(members)), _UNDECIDED: node}
         return {"type": "tagged-union", "choices": choices, "discriminator": pick, **outer}
 

@@ -22,7 +22,7 @@ from callgate.store import totals
 _HERE = Path(__file__).parent
 _MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _SELECTORS = frozenset(map(chr, range(0xFE00, 0xFE10)))  # They draw nothing, yet can carry data.
-_NAMED = {"\n": "<mark>↵</mark>\n", "\t": "<mark>⇥</mark>", "\r": "<mark>CR</mark>"}
+_NAMED = {"\n": '<mark class="usual">↵</mark>\n', "\t": '<mark class="usual">⇥</mark>'}
 _fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 

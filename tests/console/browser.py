@@ -1,0 +1,72 @@
+"""Chromium from PATH, and servers for it to visit."""
+
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+
+import pytest
+import uvicorn
+from playwright.sync_api import expect, sync_playwright
+
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+PHONE = {"width": 375, "height": 740}
+expect.set_options(timeout=60_000)
+
+
+@contextmanager
+def chromium():
+    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=FLAGS)
+        try:
+            yield browser
+        finally:
+            browser.close()
+
+
+@pytest.fixture
+def page():
+    """A test fails if a script threw or the content security policy blocked anything."""
+    with chromium() as browser:
+        page, faults = browser.new_page(viewport={"width": 1360, "height": 800}), []
+        page.set_default_timeout(60_000)
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
+        yield page
+        assert faults == []
+
+
+@contextmanager
+def served(app):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+@contextmanager
+def demo(folder, port=0):
+    """`callgate demo --web` as a process, which is killed at the end. Gives its port."""
+    command = ["-m", "callgate", "demo", "--web", "--folder", str(folder), "--port", str(port)]
+    with subprocess.Popen([sys.executable, *command], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield int(re.search(r"127\.0\.0\.1:(\d+)", server.stdout.readline())[1])
+        finally:
+            server.kill()

@@ -7,14 +7,15 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from openai import AsyncOpenAI
 from pydantic import SecretStr
 
 from callgate import UNATTENDED, Agent, Caller, Gate, Result, Status
 from callgate.agent import Message, Step, history
-from callgate.providers import ModelError, ToolCall
+from callgate.providers import ModelError, ToolCall, openai_chat
 from callgate.testing import ScriptedModel, call
 from tests.mock_providers import Call, Reply
-from tests.providers.desk import ANN, Desk, model
+from tests.providers.desk import ANN, CHAT, Desk, canned, model
 
 LOOKUP = Reply(calls=[Call("stock", {"sku": "A"})])
 
@@ -172,7 +173,7 @@ def test_shortening_ends_and_keeps_the_last_question_and_whole_steps(rest, most)
     entries = [Message("first"), *rest]
     asked = [each for each in entries if getattr(each, "role", "") == "user"][-1]
     for _ in range(10):
-        if (shorter := history.shorten(entries, most)) is None:
+        if (shorter := history.shorten(entries, most, lambda call: call)) is None:
             break
         entries = shorter
         assert isinstance(entries[0], Message) and asked in entries
@@ -209,3 +210,26 @@ async def test_a_secret_is_not_kept_once_its_call_is_over(mock, api, tool, tmp_p
     assert "My PIN is" in json.dumps(mock.requests[-1].body)
     await gate.aclose()
     assert not any(b"s3cr" in file.read_bytes() for file in Path(tmp_path).glob("store.db*"))
+
+
+async def test_a_write_beside_one_that_waits_is_not_run_again_on_resume(store):
+    first, second = Desk(store), Desk(store)
+    agent = Agent(ScriptedModel([call("pay"), call("refund", amount=5)], "Wait.", "Done."))
+    run = await agent.run(first.session, "Pay and refund")
+    await first.gate.aclose()
+    await second.gate.approve(*run.pending, by=ANN)
+    assert [(await agent.resume(second.session)).stop for _ in range(2)] == ["done", "idle"]
+    assert first.ran + second.ran == ["pay 0", "refund 5"]
+    await second.gate.aclose()
+
+
+async def test_a_vendors_extra_fields_survive_the_store(desk):
+    made = {"id": "c1", "function": {"name": "slow_typo"}, "extra_content": {"signature": "c2ln"}}
+    message = {"tool_calls": [made], "reasoning_content": "hm"}
+    http, requests = canned({"choices": [{"message": message}]}, CHAT, CHAT)
+    client = AsyncOpenAI(api_key="k", base_url="http://127.0.0.1", http_client=http)
+    for text in ("One", "Two"):
+        await Agent(openai_chat.model("m", client)).run(desk.session, text)
+    replayed = json.loads(requests[-1].content)["messages"][1]
+    assert replayed["reasoning_content"] == "hm"
+    assert replayed["tool_calls"][0]["extra_content"] == {"signature": "c2ln"}

@@ -7,7 +7,7 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel, Field
 
-from callgate import Agent, Caller, DefinitionError, Invalid, NotFound
+from callgate import Agent, Caller, DefinitionError, Invalid, NotFound, StoreError
 from callgate.agent import CallFinished, CallStarted, Finished, Restarted, TextDelta, TicketOpened
 from callgate.providers import ModelError, anthropic_messages, openai_chat
 from callgate.shop import CUSTOMER_A, INSTRUCTIONS, STAFF, Orders, open_shop
@@ -323,3 +323,22 @@ async def test_what_is_set_up_wrongly_is_named(mock, desk):
         await Agent(script, select=1, pinned="stok").run(desk.session, "Hi")
     with pytest.raises(Invalid, match="blank"):
         await Agent(script).run(desk.session, " ")
+
+
+async def test_a_fallback_never_gets_a_history_that_ends_with_the_models_words(mock, desk):
+    mock.script(Reply("Searching.", stop="pause", server_tool=True), Outage())
+    await Agent(model(mock, "anthropic_messages"), fallback=model(mock, "gemini")).run(
+        desk.session, "Hi"
+    )
+    assert [each["role"] for each in mock.requests[-1].body["contents"]][-1] == "user"
+
+
+async def test_a_write_that_cannot_be_saved_first_does_not_start(desk, monkeypatch):
+    def down(*_):
+        raise StoreError("The disk is full.")
+
+    agent = Agent(ScriptedModel(call("pay")))
+    monkeypatch.setattr("callgate.store.conversations.save", down)
+    with pytest.raises(StoreError):
+        await agent.run(desk.session, "Pay")
+    assert (desk.ran, await desk.gate.tickets()) == ([], [])

@@ -5,10 +5,13 @@ import json
 from decimal import Decimal
 from importlib import import_module
 
+import httpx2
+
 from callgate import UNATTENDED, Caller, Gate
 from tests.mock_providers import MODELS
 
 APIS = list(MODELS)
+CHAT = {"choices": [{"finish_reason": "stop", "message": {"content": "Hi"}}]}
 ANN = Caller("ann")
 
 
@@ -18,6 +21,18 @@ def provider(api):
 
 def model(mock, api, name=None, sync=False, **settings):
     return provider(api).model(name or MODELS[api], mock.client(api, sync=sync), **settings)
+
+
+def canned(*answers):
+    """An HTTP client that reaches no network, and the requests that it was given."""
+    requests, left = [], iter(answers)
+
+    def handle(request):
+        requests.append(request)
+        answer = next(left)
+        return httpx2.Response(200, **{"text" if isinstance(answer, str) else "json": answer})
+
+    return httpx2.AsyncClient(transport=httpx2.MockTransport(handle)), requests
 
 
 class Desk:

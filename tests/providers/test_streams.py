@@ -302,3 +302,9 @@ async def test_what_is_no_response_is_named(desk):
         await openai_chat.respond(desk.session, {"content": [], "stop_reason": "end_turn"})
     with pytest.raises(ModelError, match="gemini format"):
         await gemini.respond(desk.session, chunk("stop", content="Hi"))
+
+
+@pytest.mark.parametrize("reasons", [["network_error"], ["length", "stop"], ["stop", "error"]])
+async def test_a_write_runs_only_after_a_reason_known_to_be_good(desk, reasons):
+    turn = await openai_chat.respond(desk.session, [fragment("pay", "{}"), *map(chunk, reasons)])
+    assert (turn.results[0].status, desk.ran) == ("truncated", [])

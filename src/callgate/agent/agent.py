@@ -1,6 +1,7 @@
 """An agent's settings, and the ways to run it."""
 
 import asyncio
+import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -124,7 +125,8 @@ class Agent:
             while event := run_sync(following()):
                 yield event
         finally:
-            run_sync(close())
+            if not sys.is_finalizing():  # By then the background loop has stopped.
+                run_sync(close())
 
     async def history(self, session: "Session") -> list[Entry]:
         """The session's conversation as it is stored, oldest first."""

@@ -147,10 +147,13 @@ class Conversation:
         if last:
             self._holder = ""
 
-    async def close(self, *, save: bool) -> None:
+    async def close(self, *, save: bool) -> bool:
+        """Lets go of the conversation. False if another run had taken it over."""
         try:
             if save:
                 await self.save(last=True)
+        except Superseded:
+            return False
         except StoreError as error:
             # The run's answer is still good, and each of its writes was saved before it began.
             log.error("The end of a conversation could not be saved: %s", error)
@@ -159,6 +162,7 @@ class Conversation:
                 self._renewal.cancel()
             if self._holder:
                 self._session.gate.store.submit(conversations.hold, self._name, self._holder, 0)
+        return True
 
     def _renew_later(self) -> None:
         self._renewal = asyncio.get_running_loop().call_later(LEASE_SECONDS / 4, self._renew)

@@ -5,6 +5,7 @@ It also keeps the turn as it came. That copy goes back to the model that wrote i
 is told the same words and calls without the opaque parts.
 """
 
+from collections.abc import Callable
 from typing import cast
 
 import msgspec
@@ -47,6 +48,7 @@ class Step(msgspec.Struct, tag="step", omit_defaults=True):
 
 
 Entry = Message | Step
+Mask = Callable[[ToolCall], ToolCall]
 
 
 def encoded(entry: Entry, before: Entry | None, model: Model, prefix: str) -> bytes:
@@ -56,7 +58,7 @@ def encoded(entry: Entry, before: Entry | None, model: Model, prefix: str) -> by
         bridge = model.after_results if isinstance(before, Step) and before.calls else ()
         return encode([*bridge, wire.user(entry.text)])[1:-1]
     calls, said = entry.calls, entry.wire
-    if said is None or (entry.origin, entry.prefix) != (model.origin, prefix):
+    if said is None or not _goes_back_whole(entry, model, prefix):
         calls = [_anew(call, short_id(entry.turn, n)) for n, call in enumerate(calls)]
         said = encode(wire.retell(entry.text, calls, model.name))[1:-1]
     if not calls:
@@ -64,6 +66,15 @@ def encoded(entry: Entry, before: Entry | None, model: Model, prefix: str) -> by
     results = cast(list[Result], entry.results)
     answers = encode(result_messages(wire, calls, results, model.name, model.images))
     return b"%b,%b" % (said, answers[1:-1])
+
+
+def _goes_back_whole(step: Step, model: Model, prefix: str) -> bool:
+    return step.wire is not None and (step.origin, step.prefix) == (model.origin, prefix)
+
+
+def ends_in_words(last: Entry, model: Model, prefix: str) -> bool:
+    """Whether a request would end with the model's own text, which several APIs refuse."""
+    return isinstance(last, Step) and not last.calls and not _goes_back_whole(last, model, prefix)
 
 
 def _anew(call: ToolCall, id: str) -> ToolCall:
@@ -82,7 +93,7 @@ def size(entry: Entry) -> int:
     return total + 30
 
 
-def shorten(entries: list[Entry], most: int) -> list[Entry] | None:
+def shorten(entries: list[Entry], most: int, mask: Mask) -> list[Entry] | None:
     """The newest entries that fit, or None if nothing more can go.
 
     The user's last message and the last step after it always stay.
@@ -105,7 +116,7 @@ def shorten(entries: list[Entry], most: int) -> list[Entry] | None:
         kept = [_cut(each, most // 2) if isinstance(each, Step) else each for each in kept]
     # A new prefix: thinking from before it would be refused.
     kept = [replace(each, prefix="") if isinstance(each, Step) else each for each in kept]
-    shorter = [_gap(gone), *kept] if gone else kept
+    shorter = [_gap(gone, mask), *kept] if gone else kept
     return shorter if sum(map(size, shorter)) < sum(map(size, entries)) else None
 
 
@@ -123,14 +134,14 @@ def _cut(step: Step, most: int) -> Step:
     return replace(step, results=results)
 
 
-def _gap(gone: list[Entry]) -> Message:
+def _gap(gone: list[Entry], mask: Mask) -> Message:
     """Stands for what was removed. It recalls the last writes, or the model might redo them."""
     lines: list[str] = []
     for entry in gone:
         if isinstance(entry, Step):
             for call, result in zip(entry.calls, entry.results, strict=True):
                 if result and result.ticket:
-                    said = f"{call.name} {call.arguments:.200}".replace("\n", " ")
+                    said = f"{call.name} {mask(call).arguments:.200}".replace("\n", " ")
                     lines.append(f"- {said}: ticket {result.ticket}, at the time {result.status}")
         elif entry.role == "note" and entry.text.startswith(_GAP):
             lines += entry.text.split("\n")[1:]

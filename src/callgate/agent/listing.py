@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from callgate.core.gate import Gate
     from callgate.core.session import Session
 
-_LISTS_KEPT = 64
+_LISTS_KEPT = 16
+_MOST_DEFERRED = 10_000
 _unpack = msgspec.msgpack.Decoder(tuple[list[str], bool]).decode
 
 
@@ -66,7 +67,7 @@ def _build(
     names, more = _unpack(listed)
     # A tool that the caller has lost stays listed, and the gate refuses it.
     tools = dict.fromkeys(filter(None, map(gate.registry.callable.get, names)))
-    if more and not native:
+    if more and not (native and len(visible) - len(tools) <= _MOST_DEFERRED):
         return Toolset([*tools, *discovery.pair(gate)]), frozenset()
     rest = [tool for tool in visible if tool not in tools] if more else []
     return Toolset([*tools, *rest]), frozenset(tool.name for tool in rest)

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec import Raw
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from callgate.core.session import Session
 
 log = logging.getLogger("callgate")
+_UNFORCED = ("auto", "none")
 _TOO_LONG = re.compile(
     r"context[ _](length|window|size)|(prompt|input) is too long|too many tokens"
     r"|exceeds the maximum number of tokens|maximum prompt length|request_too_large"
@@ -70,18 +72,18 @@ class Loop:
         conversation, run = self._conversation, self._run
         await self._session.gate.start()
         try:
-            try:
-                await conversation.open()
-                run.stop = await self._converse(text, tool_choice)
-            finally:
-                run.pending = conversation.pending
-                # A message that no model answered is not kept: it may be why the request failed.
-                await conversation.close(save=run.steps > 0)
+            await conversation.open()
+            run.stop = await self._converse(text, tool_choice)
         except Superseded:
             run.stop = Stop.SUPERSEDED
         except ModelError as error:
             error.run = run
             raise
+        finally:
+            run.pending = conversation.pending
+            # A message that no model answered is not kept: it may be why the request failed.
+            if not await conversation.close(save=run.steps > 0):
+                run.stop = Stop.SUPERSEDED
         return run
 
     async def _converse(self, text: str | None, tool_choice: str) -> Stop:
@@ -102,6 +104,8 @@ class Loop:
             if agent.max_tokens is not None and run.usage.total >= agent.max_tokens:
                 return Stop.TOKENS
             reply = await self._step(None if run.steps else text, tool_choice)
+            if tool_choice not in _UNFORCED and is_last(reply):
+                self._warn(f"The model made no call, although tool_choice was {tool_choice}.")
             if stop := self._judge(reply):
                 return stop
             if tool_choice != "none" and reply.stop is Ending.DONE:
@@ -134,18 +138,21 @@ class Loop:
 
     def _request(self, tool_choice: str) -> tuple[Runner, Json, bool]:
         agent, model, conversation = self._agent, self._model, self._conversation
-        if tool_choice not in ("auto", "none") and not model.forced_choice:
+        forced = tool_choice not in _UNFORCED
+        if forced and not model.forced_choice:
             what = "a tool" if tool_choice == "required" else wire_name(tool_choice)
             self._tell(f"Call {what} now, before you answer.")
         prompt = self._prompt = self._prompt or self._new_prompt(tool_choice)
         entries = conversation.entries
+        if history.ends_in_words(entries[-1], model, prompt.prefix):
+            self._tell("Go on.")
         for position in range(len(prompt.history), len(entries)):
             before = entries[position - 1] if position else None
             prompt.history.append(history.encoded(entries[position], before, model, prompt.prefix))
         members: list[object] = [Raw(b",".join(filter(None, prompt.history)))]
         stream = model.stream or self._on_event is not None
         request = model.request(prompt.instructions, members, prompt.tools, tool_choice, stream)
-        if agent.output:
+        if agent.output and not (forced and model.forced_choice):  # Gemini refuses both at once.
             request = merged(request, agent.output.fields(model))
         allowed = None if tool_choice in ("auto", "required") else {tool_choice} - {"none"}
         callbacks = self._on_event, agent.on_confirm
@@ -189,7 +196,8 @@ class Loop:
             self._on_event(Restarted(self._run.warnings[-1]))
 
     def _shorten(self, most: int) -> bool:
-        if shorter := history.shorten(self._conversation.entries, most):
+        mask = partial(unrun.masked, self._session)
+        if shorter := history.shorten(self._conversation.entries, most, mask):
             self._conversation.rewrite(shorter)
             self._prompt, self._size = None, sum(map(history.size, shorter))
             self._warn("The history was shortened to fit the model's context.")

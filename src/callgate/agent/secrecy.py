@@ -15,6 +15,8 @@ from callgate.providers.reply import ToolCall
 if TYPE_CHECKING:
     from callgate.core.session import Session
 
+_SHORTEST = 3  # Hiding every "1" or "no" in a conversation would change what it says.
+
 
 def secrets_in(session: "Session", call: ToolCall) -> set[str]:
     """The values that masking hides."""
@@ -24,7 +26,7 @@ def secrets_in(session: "Session", call: ToolCall) -> set[str]:
         both = [
             json.loads(each.arguments, parse_int=str, parse_float=str) for each in (call, public)
         ]
-        return set(_hidden(*both)) - {"", MASK}
+        return {each for each in _hidden(*both) if len(each) >= _SHORTEST} - {MASK}
     except (ValueError, RecursionError):
         return set()
 

@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import asdict
 from importlib import import_module
+from io import TextIOWrapper
 from queue import SimpleQueue
 from typing import Annotated, Any
 
@@ -20,7 +21,7 @@ from callgate.cli.models import KEY, BaseUrl, ModelSpec, load_model
 from callgate.cli.options import App, AsJson, CallerId, Roles, Tenant, command, load_gate
 from callgate.core.blocking import run_sync
 from callgate.core.caller import Caller
-from callgate.core.errors import Refusal
+from callgate.core.errors import DefinitionError, Refusal
 from callgate.core.keys import fresh
 from callgate.core.session import Session
 from callgate.core.text import visible
@@ -100,7 +101,9 @@ class _Chat:
 
     def _read(self, prompt: str) -> str | None:
         try:
-            return input(prompt if sys.stdin.isatty() else "").lstrip("\ufeff").strip()
+            return input(prompt if sys.stdin.isatty() else "").strip()
+        except UnicodeDecodeError as error:
+            raise DefinitionError(f"The input is not UTF-8 text: {error.reason}.") from error
         except (EOFError, KeyboardInterrupt):
             if sys.stdin.isatty():
                 self.screen.line("")
@@ -195,6 +198,8 @@ def chat(
     if sys.stdin.isatty():
         with suppress(ImportError):
             import_module("readline")  # It gives `input` editing and a history.
+    elif isinstance(sys.stdin, TextIOWrapper):
+        sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict", newline=None)
     try:
         run_sync(gate.start())
         talk.screen.line(f"{gate.name}, as {caller}, in conversation {session.conversation}.")

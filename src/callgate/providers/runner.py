@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import jiter
 
 from callgate.core.arguments import canonical
-from callgate.core.errors import StoreError
+from callgate.core.errors import DefinitionError, StoreError
 from callgate.core.keys import fresh
 from callgate.core.result import Result, Status
 from callgate.core.threads import in_thread
@@ -73,6 +73,10 @@ class Runner:
     _early: dict[tuple[str, object], asyncio.Task[Result]] = field(default_factory=dict)
     _tasks: list[asyncio.Task[Any]] = field(default_factory=list)
     _past_a_write: set[int] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        if self.on_event and inspect.iscoroutinefunction(self.on_event):
+            raise DefinitionError("on_event is not awaited. Pass a plain function, or use stream.")
 
     def hear(self, candidate: int, piece: str | ToolCall) -> None:
         if isinstance(piece, str):
@@ -140,7 +144,7 @@ class Runner:
                 reads.clear()
                 await self.drop_early()  # They would show the world as it was before this write.
                 if before_write:
-                    await before_write()
+                    await self._cleared(position, before_write)
                 await self._run(position, call)
             else:
                 reads.append((position, call))
@@ -176,6 +180,13 @@ class Runner:
         if wanted and has_room and (same := _meaning(call)) not in self._early:
             self._early[same] = task = asyncio.create_task(self._call(call))
             self._tasks.append(task)
+
+    async def _cleared(self, position: int, before_write: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await before_write()
+        except BaseException:  # The store may be down, and we know that nothing has started.
+            self.results[position:] = [unrun.CANCELLED] * (len(self.results) - position)
+            raise
 
     async def _call(self, call: ToolCall) -> Result:
         return await self.session.call(call.name, call.arguments, id=call.key, turn=self.turn)

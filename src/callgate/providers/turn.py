@@ -102,7 +102,8 @@ class Api:
         self, session: "Session", *, model: str | None = None, **options: Unpack[ToolOptions]
     ) -> list[Any]:
         """The request's `tools`: those that this caller may see, in this API's dialect."""
-        return list(offer(session.tools(), self._wire.API, model=model, **options).definitions)
+        offered = offer(session.tools(), self._wire.API, model=model, **options)
+        return list(map(dict, offered.definitions))  # Users add `cache_control` to their copy.
 
     async def respond(
         self,

@@ -51,7 +51,7 @@ def lost_turn(reply: Reply) -> Result | None:
             why = "the connection closed before your turn was complete. Call again."
         else:
             why = (
-                f"your turn was cut off at the output limit ({reply.reason}). "
+                f"your turn was cut off ({reply.reason}), most likely at the output limit. "
                 "Make fewer calls, or calls with shorter arguments."
             )
         return Result(Status.TRUNCATED, f"Not run: {why}")
@@ -80,5 +80,5 @@ async def settle(session: "Session", calls: list[ToolCall], results: list[Result
             try:
                 result = await session.recorded(call.name, call.arguments, id=call.key)
             except StoreError:
-                result = UNKNOWN
+                result = UNKNOWN if position == lacking[0] else None
         results[position] = result or CANCELLED

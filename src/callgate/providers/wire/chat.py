@@ -4,12 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 from callgate.providers.reply import Ending, Json, Reply, ServerCall, ToolCall, Usage
 from callgate.providers.wire import Answered
 from callgate.providers.wire.fragments import Fragments
-from callgate.providers.wire.reading import DROPPED, Piece, Reader, count, ending, reported
+from callgate.providers.wire.reading import DROPPED, Piece, Reader, count, reported
 from callgate.providers.wire.values import argument_text, data_url, replayable, whole_text
 from callgate.providers.wire.values import decode as decode
 
@@ -21,13 +22,9 @@ REJECTED_CALL = "tool_use_failed"  # Groq's error for a call that does not fit i
 UNSIGNED = "skip_thought_signature_validator"  # What Gemini takes for a call that it did not make.
 is_mistral = re.compile(r"(^|/|-)(mi|mini|magi|code|dev)stral|(^|/|-)[mp]ixtral", re.I).search
 
-_ENDINGS = {
-    "length": Ending.TRUNCATED,
-    "model_length": Ending.TRUNCATED,
-    "max_tokens": Ending.TRUNCATED,
-    "abort": Ending.TRUNCATED,
-    "error": Ending.TRUNCATED,
-    "insufficient_system_resource": Ending.TRUNCATED,
+_FINISHED = "stop tool_calls tool_call function_call tool_use end_turn eos eos_token stop_sequence"
+_ENDINGS = {  # Any other reason counts as a cut, such as `length` and `abort`.
+    **dict.fromkeys(_FINISHED.split(), Ending.DONE),
     "content_filter": Ending.REFUSED,
     "refusal": Ending.REFUSED,
     "safety": Ending.REFUSED,
@@ -35,6 +32,7 @@ _ENDINGS = {
     REJECTED_CALL: Ending.DISCARDED,
 }
 _JOINED = frozenset({"refusal", "reasoning", "reasoning_content", "reasoning_text"})
+_DETAIL_TEXT = {"reasoning.text": "text", "reasoning.summary": "summary"}
 _NOT_REPLAYED = frozenset(
     {"role", "function_call", "audio", "parsed", "channel", "index", "token_id", "token_ids"}
 )
@@ -44,7 +42,7 @@ _NOT_REPLAYED = frozenset(
 class _Choice:
     content: list[str | Json] = field(default_factory=list)
     joined: dict[str, list[str]] = field(default_factory=dict)
-    details: list[Json] = field(default_factory=list)
+    details: list[list[Json]] = field(default_factory=list)
     extras: Json = field(default_factory=dict)
     fragments: Fragments = field(default_factory=Fragments)
     server_calls: dict[object, ServerCall] = field(default_factory=dict)
@@ -86,8 +84,8 @@ class _Reader(Reader):
                 choice.server_calls["web"] = ServerCall("web_search")
             if (reason := each.get("finish_reason")) or whole:
                 # Some proxies follow the real reason with a plain "stop".
-                choice.reason = choice.reason if choice.reason in _ENDINGS else reason or "stop"
-                choice.reason = choice.reason.lower()
+                if choice.reason == DROPPED or _ENDINGS.get(choice.reason) is Ending.DONE:
+                    choice.reason = (reason or "stop").lower()
             else:
                 for position, draft in choice.fragments.newly_complete():
                     call = self.call(position, draft.id, draft.name, draft.arguments)
@@ -106,11 +104,11 @@ class _Reader(Reader):
             message["content"] = _parts(choice.content)
         message |= {key: whole_text("".join(parts)) for key, parts in choice.joined.items()}
         if choice.details:
-            message["reasoning_details"] = choice.details
+            message["reasoning_details"] = list(map(_detail, choice.details))
         if calls:
             pairs = zip(calls, drafts, strict=True)
             message["tool_calls"] = [_call(call) | draft.extras for call, draft in pairs]
-        stop, reason = ending(choice.reason, _ENDINGS, Ending.DONE), choice.reason
+        stop, reason = _ENDINGS.get(choice.reason, Ending.TRUNCATED), choice.reason
         if refusal := message.pop("refusal", None):
             stop, reason, text = Ending.REFUSED, "refusal", text or refusal
             message |= {"content": text, "refusal": refusal}
@@ -146,16 +144,21 @@ def _take(choice: _Choice, key: str, value: Any, whole: bool) -> str:
     return ""
 
 
-def _add_detail(details: list[Json], detail: Json, whole: bool) -> None:
+def _add_detail(details: list[list[Json]], detail: Json, whole: bool) -> None:
     """OpenRouter streams a reasoning block in pieces, with its signature in the last."""
-    key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
-    last = details[-1] if details else {}
+    last = details[-1][-1] if details else {}
     same = all(last.get(each) == detail.get(each) for each in ("type", "index"))
-    if whole or key is None or not same or last.get("signature"):
-        details.append(dict(detail))
-    else:
-        text = (last.get(key) or "") + (detail.get(key) or "")
-        last |= {name: value for name, value in detail.items() if value} | {key: text}
+    if whole or detail.get("type") not in _DETAIL_TEXT or not same or last.get("signature"):
+        details.append([])
+    details[-1].append(detail)
+
+
+def _detail(pieces: list[Json]) -> Json:
+    if len(pieces) == 1:
+        return pieces[0]
+    key = _DETAIL_TEXT[pieces[0]["type"]]
+    given = {name: value for piece in pieces for name, value in piece.items() if value}
+    return pieces[0] | given | {key: whole_text("".join(each.get(key) or "" for each in pieces))}
 
 
 def _text_of(part: str | Json) -> str:
@@ -165,13 +168,14 @@ def _text_of(part: str | Json) -> str:
 def _parts(content: list[str | Json]) -> list[Json]:
     """Mistral's content, where thinking is a part of its own."""
     parts: list[Json] = []
-    for each in filter(None, content):
-        part: Json = {"type": "text", "text": each} if isinstance(each, str) else each
-        kind = part.get("type")
-        if parts and kind in ("text", "thinking") and parts[-1].get("type") == kind:
-            parts[-1] = parts[-1] | part | {kind: parts[-1][kind] + part[kind]}
-        else:
-            parts.append(part)
+    typed = ({"type": "text", "text": e} if isinstance(e, str) else e for e in content if e)
+    for kind, group in groupby(typed, lambda part: part.get("type")):
+        run: list[Json] = list(group)
+        if kind == "text":
+            run = [run[-1] | {kind: "".join(part[kind] for part in run)}]
+        elif kind == "thinking":
+            run = [run[-1] | {kind: [piece for part in run for piece in part[kind]]}]
+        parts += run
     return parts
 
 

@@ -15,7 +15,7 @@ from pydantic.alias_generators import to_camel
 from callgate.providers.reply import Ending, Json, ModelError, Reply, ServerCall, ToolCall, Usage
 from callgate.providers.wire import Answered, values
 from callgate.providers.wire.chat import UNSIGNED
-from callgate.providers.wire.reading import DROPPED, Piece, Reader, count, ending, reported
+from callgate.providers.wire.reading import DROPPED, Piece, Reader, count, reported
 from callgate.providers.wire.values import argument_text, as_object, base64_of, whole_text
 
 API = "gemini"
@@ -27,6 +27,7 @@ _ENDINGS = {
     "STOP": Ending.DONE,
     "MAX_TOKENS": Ending.TRUNCATED,
     "CONTINUATION": Ending.TRUNCATED,
+    DROPPED: Ending.TRUNCATED,
     "OTHER": Ending.TRUNCATED,
     "MALFORMED_FUNCTION_CALL": Ending.DISCARDED,
     "MALFORMED_RESPONSE": Ending.DISCARDED,
@@ -34,7 +35,7 @@ _ENDINGS = {
     "TOO_MANY_TOOL_CALLS": Ending.DISCARDED,
     "MISSING_THOUGHT_SIGNATURE": Ending.DISCARDED,
 }  # Every other reason is a filter.
-_FREE_FORM = ("args", "response", "partMetadata", "parametersJsonSchema", "responseJsonSchema")
+_FREE_FORM = ("args", "response", "partMetadata", "labels", "responseSchema", "responseJsonSchema")
 _GROUNDING = {"groundingMetadata": "grounding", "urlContextMetadata": "url_context"}
 
 
@@ -117,7 +118,8 @@ class _Reader(Reader):
         for each in event.get("candidates", ()):
             number = each.get("index", 0)
             candidate = self._candidates[number]
-            candidate.reason = each.get("finishReason") or candidate.reason
+            if (reason := each.get("finishReason")) and reason != "FINISH_REASON_UNSPECIFIED":
+                candidate.reason = reason
             for part in each.get("content", {}).get("parts", ()):
                 candidate.parts.append(part)
                 if "functionCall" in part:
@@ -145,7 +147,7 @@ class _Reader(Reader):
         for part, call in zip(proposed, calls, strict=True):
             part["functionCall"] = part["functionCall"] | _call(call)
         text = "".join(part.get("text", "") for part in parts if not part.get("thought"))
-        stop = ending(candidate.reason, _ENDINGS, Ending.REFUSED)
+        stop = _ENDINGS.get(candidate.reason, Ending.REFUSED)
         messages: list[Json] = [{"role": "model", "parts": parts}] if parts else []
         served = list(filter(None, map(_server_call, parts)))
         served = served or list(candidate.grounded.values())

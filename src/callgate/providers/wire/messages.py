@@ -8,7 +8,7 @@ import msgspec
 
 from callgate.providers.reply import Ending, Json, Reply, ServerCall, ToolCall, Usage
 from callgate.providers.wire import Answered, values
-from callgate.providers.wire.reading import DROPPED, Piece, Reader, count, ending, reported
+from callgate.providers.wire.reading import DROPPED, Piece, Reader, count, reported
 from callgate.providers.wire.values import argument_text, as_object, base64_of, whole_text
 
 API = "anthropic_messages"
@@ -119,7 +119,7 @@ class _Reader(Reader):
         order = sorted(self._blocks)
         proposed = [index for index in order if self._blocks[index]["type"] == "tool_use"]
         calls = self.calls(map(self._parts, proposed))
-        stop = ending(self._reason, _ENDINGS, Ending.TRUNCATED)
+        stop = _ENDINGS.get(self._reason, Ending.TRUNCATED)
         if stop is Ending.DONE and self._open.intersection(proposed):
             stop = Ending.TRUNCATED
         reply = Reply("", calls, stop, self._reason, [], self.usage, self.model, carry=self._carry)

@@ -9,7 +9,7 @@ from os import urandom
 from typing import Any
 
 from callgate.providers.dialects import wire_name
-from callgate.providers.reply import Ending, Json, ModelError, Reply, ToolCall, Usage
+from callgate.providers.reply import Json, ModelError, Reply, ToolCall, Usage
 from callgate.providers.wire.values import argument_text, whole_text
 
 Piece = tuple[int, str | ToolCall]
@@ -80,10 +80,6 @@ class Reader(ABC):
                 call = ToolCall(fresh, call.name, call.arguments, call.key, call.wire_name)
             calls[call.id] = call
         return list(calls.values())
-
-
-def ending(reason: str, known: dict[str, Ending], otherwise: Ending) -> Ending:
-    return Ending.TRUNCATED if reason == DROPPED else known.get(reason, otherwise)
 
 
 def reported(error: Any) -> ModelError:

@@ -6,7 +6,7 @@ from typing import Any
 
 from callgate.providers.reply import Ending, Json, Reply, ServerCall, ToolCall, Usage
 from callgate.providers.wire import Answered
-from callgate.providers.wire.reading import DROPPED, Piece, Reader, count, ending, reported
+from callgate.providers.wire.reading import DROPPED, Piece, Reader, count, reported
 from callgate.providers.wire.values import argument_text, data_url, replayable, whole_text
 from callgate.providers.wire.values import decode as decode
 
@@ -90,7 +90,7 @@ class _Reader(Reader):
         items = [item for index in sorted(self._items) if (item := self._item(index))]
         proposed = [item for item in items if item.get("type") == "function_call"]
         calls = self.calls(map(_parts, proposed))
-        stop, reason = ending(self._reason, _ENDINGS, Ending.TRUNCATED), self._reason
+        stop, reason = _ENDINGS.get(self._reason, Ending.TRUNCATED), self._reason
         if stop is Ending.DONE and any(item.get("status") in _OPEN for item in proposed):
             stop, reason = Ending.TRUNCATED, "incomplete"
         if any(part.get("type") == "refusal" for item in items for part in _content(item)):

@@ -3,7 +3,8 @@
 from callgate.core.errors import needs_extra
 
 with needs_extra("mcp"):
+    from callgate.mcp.asking import ask
     from callgate.mcp.declaring import prompt, resource
     from callgate.mcp.entries import Prompt, Resource, catalog
 
-__all__ = ["Prompt", "Resource", "catalog", "prompt", "resource"]
+__all__ = ["Prompt", "Resource", "ask", "catalog", "prompt", "resource"]

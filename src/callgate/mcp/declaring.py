@@ -65,7 +65,7 @@ def resource(
             return [TextResourceContents(uri=asked, text=shaped.text, mime_type=kind)]
 
         rules = tool.roles, tool.untrusted, _completer(tool, complete or {}), tool.timeout, check
-        catalog(gate).add(Resource(uri, tool.name, read, tool.description, mime_type, *rules))
+        catalog(gate).add(Resource(uri, tool.name, read, tool.description, mime_type, *rules, tool))
         return function
 
     return register
@@ -91,7 +91,7 @@ def prompt(
             return await (await _checked(session, tool, arguments)).ask(tool.step)
 
         rules = tool.roles, tool.untrusted, _completer(tool, complete or {}), tool.timeout
-        catalog(gate).add(Prompt(tool.name, get, tool.description, arguments, *rules))
+        catalog(gate).add(Prompt(tool.name, get, tool.description, arguments, *rules, tool))
         return function
 
     return register

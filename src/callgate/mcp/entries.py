@@ -1,6 +1,9 @@
 """A gate's resources and prompts, and which of them each caller sees."""
 
+import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +14,10 @@ from callgate.core.caller import Caller
 from callgate.core.errors import DefinitionError
 from callgate.core.gate import Gate
 from callgate.core.session import Session
+from callgate.core.tool import Tool
 
+_SOURCE_SECONDS = 10
+log = logging.getLogger("callgate")
 Completer = Callable[[Session, str, str, dict[str, str]], Awaitable[Iterable[str]]]
 """Takes the argument's name, what has been typed of it, and the other arguments."""
 
@@ -31,6 +37,8 @@ class Resource:
     timeout: float | None = None
     check: Callable[[Session, dict[str, Any]], Awaitable[object]] | None = None
     """Refuses a subscription that `read` would refuse, without reading."""
+    declared: Tool | None = None
+    """Its checks and schemas, when it was made from a function."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -44,6 +52,7 @@ class Prompt:
     untrusted: bool = False
     complete: Completer | None = None
     timeout: float | None = None
+    declared: Tool | None = None
 
 
 def may_see(caller: Caller, entry: Resource | Prompt) -> bool:
@@ -56,6 +65,8 @@ class Catalog:
         self.prompts: dict[str, Prompt] = {}
         self.templates: dict[str, UriTemplate] = {}
         self.resources_version = self.prompts_version = 0
+        self.sources: list[Callable[[Session], Awaitable[Iterable[Resource | Prompt]]]] = []
+        """Each gives entries that depend on the caller, such as those of an upstream server."""
         self.listeners: list[Callable[[str], object]] = []
 
     def add(self, entry: Resource | Prompt) -> None:
@@ -80,6 +91,31 @@ class Catalog:
             self.templates.pop(entry.uri, None)
             del self.resources[entry.uri]
             self.resources_version += 1
+
+    def changed(self) -> None:
+        """Tells clients to list again, because a source now gives other entries."""
+        self.resources_version += 1
+        self.prompts_version += 1
+
+    async def with_sources(self, session: Session) -> "Catalog":
+        """These entries, and those that the sources have for this caller."""
+        if not self.sources:
+            return self
+        answers = await asyncio.gather(
+            *(asyncio.wait_for(source(session), _SOURCE_SECONDS) for source in self.sources),
+            return_exceptions=True,
+        )
+        whole = Catalog()
+        whole.resources, whole.prompts = dict(self.resources), dict(self.prompts)
+        whole.templates = dict(self.templates)
+        for answer in answers:
+            if isinstance(answer, BaseException):
+                log.warning("A source of resources and prompts was left out: %r", answer)
+                continue
+            for entry in answer:
+                with suppress(DefinitionError):  # The earlier of two that clash is served.
+                    whole.add(entry)
+        return whole
 
     def updated(self, uri: str) -> None:
         """Tells this process's subscribers that a resource has changed. Any thread may call it."""

@@ -47,3 +47,9 @@ def remove(tx: Tx, gate: str, id: str, digest: str) -> bool:
     return (
         tx.run("DELETE FROM tokens WHERE gate = ? AND (id = ? OR digest = ?)", gate, id, digest) > 0
     )
+
+
+def sealing_key(tx: Tx, gate: str, fresh: bytes) -> bytes:
+    """The gate's key, which is `fresh` if it had none."""
+    tx.insert("sealing_keys", ("gate", "secret"), [(gate, fresh)], "ON CONFLICT (gate) DO NOTHING")
+    return bytes(tx.all("SELECT secret FROM sealing_keys WHERE gate = ?", gate)[0][0])

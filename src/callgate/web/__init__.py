@@ -1,4 +1,4 @@
-"""The gate over HTTP. Each name is loaded at first use, since tokens and settings need no server."""
+"""The gate over HTTP. Names load at first use, since tokens and settings need no server."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -10,6 +10,7 @@ import msgspec
 
 from callgate.core.errors import DefinitionError
 from callgate.core.gate import Gate
+from callgate.core.text import label
 
 S = TypeVar("S", bound=msgspec.Struct)
 Count = Annotated[int, msgspec.Meta(gt=0)]
@@ -30,6 +31,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     search: bool = False
     pinned: tuple[str, ...] = ()
     elicit: bool = True
+    lean: bool = True
     body_bytes: Count = 4 * 2**20
     in_flight: Count = 2048
     in_flight_per_caller: Count = 256
@@ -64,7 +66,9 @@ def settings_for(gate: Gate, given: Mapping[str, Any]) -> Settings:
     return checked(Settings, merged, "The server's settings")
 
 
-def checked(kind: type[S], given: Mapping[str, Any], what: str) -> S:
+def checked(
+    kind: type[S], given: Mapping[str, Any], what: str, noun: str = "setting", strict: bool = True
+) -> S:
     """Builds a struct from a person's values. A lone string does for a list of one."""
     fields = {each.name: each for each in msgspec.structs.fields(kind)}
     values = {}
@@ -72,10 +76,10 @@ def checked(kind: type[S], given: Mapping[str, Any], what: str) -> S:
         if name not in fields:
             near = get_close_matches(name, fields, 1)
             hint = f'Did you mean "{near[0]}"?' if near else f"There are: {', '.join(fields)}."
-            raise DefinitionError(f'{what}: there is no setting "{name}". {hint}')
+            raise DefinitionError(f'{what}: there is no {noun} "{label(name)}". {hint}')
         is_list = isinstance(fields[name].default, tuple)
         values[name] = [value] if is_list and isinstance(value, str) else value
     try:
-        return msgspec.convert(values, kind)
+        return msgspec.convert(values, kind, strict=strict)
     except msgspec.ValidationError as error:
         raise DefinitionError(f"{what}: {str(error).replace('`$.', '`')}.") from None

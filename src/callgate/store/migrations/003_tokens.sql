@@ -8,3 +8,6 @@ CREATE TABLE tokens (
     created DOUBLE PRECISION NOT NULL,
     expires DOUBLE PRECISION NOT NULL
 );
+
+-- Seals the state that an MCP client carries between two requests, to any process of the gate.
+CREATE TABLE sealing_keys (gate TEXT PRIMARY KEY, secret BLOB NOT NULL);

@@ -1,0 +1,138 @@
+"""`callgate serve`: MCP, REST and the console over HTTP, or MCP alone over stdio."""
+
+import asyncio
+import gc
+import logging
+import shlex
+import signal
+import sys
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from callgate.cli.options import App, Roles, Tenant, command, load_gate
+from callgate.cli.token import Attributes, caller_from
+from callgate.core.caller import Caller
+from callgate.core.errors import DefinitionError
+from callgate.core.gate import Gate
+from callgate.web.pipes import Pipes
+from callgate.web.settings import LOOPBACK, settings_for
+
+app = command()
+_EVERY_ADDRESS = ("0.0.0.0", "::", "")
+
+
+def _many(flag: str, help: str) -> Any:
+    return typer.Option(flag, help=f"{help} Repeatable.")
+
+
+@app.command()
+def serve(
+    app: App,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    url: Annotated[str | None, typer.Option(help="The public address, behind a proxy.")] = None,
+    hosts: Annotated[list[str] | None, _many("--allow-host", "Another name for it.")] = None,
+    origins: Annotated[list[str] | None, _many("--allow-origin", "A page that may call.")] = None,
+    search: Annotated[
+        bool | None, typer.Option(help="List search_tools and call_tool, not every tool.")
+    ] = None,
+    pinned: Annotated[list[str] | None, _many("--pin", "A tool listed despite --search.")] = None,
+    elicit: Annotated[
+        bool | None, typer.Option(help="Let callers confirm in their MCP client. Default: yes.")
+    ] = None,
+    console: Annotated[bool | None, typer.Option(help="Serve the console. Default: yes.")] = None,
+    mcp: Annotated[bool | None, typer.Option(help="Serve MCP. Default: yes.")] = None,
+    access_log: Annotated[bool, typer.Option("--access-log", help="Log each request.")] = False,
+    stdio: Annotated[bool, typer.Option("--stdio", help="Serve one local MCP client.")] = False,
+    caller: Annotated[str | None, typer.Option(help="With --stdio: who is calling.")] = None,
+    roles: Roles = None,
+    tenant: Tenant = None,
+    attributes: Attributes = None,
+) -> None:
+    """Serve MCP at /mcp, REST at /v1 and the console at /. Every request needs a token."""
+    options = {"url": url, "hosts": hosts, "origins": origins, "search": search, "pinned": pinned}
+    options |= {"elicit": elicit, "console": console, "mcp": mcp}
+    given = {name: value for name, value in options.items() if value is not None}
+    if stdio:
+        if caller is None:
+            raise DefinitionError("--stdio needs --caller ID, since a local client has no token.")
+        return _serve_stdio(app, caller_from(caller, roles, tenant, attributes), given)
+    if caller or roles or tenant or attributes:
+        raise DefinitionError(
+            "--caller, --role, --tenant and --attribute go with --stdio. Over HTTP, a token says "
+            "who is calling: see callgate token create."
+        )
+    _serve_http(app, host, port, given, access_log)
+
+
+def _load(app: str) -> Gate:
+    gate = load_gate(app)
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")  # Unless the app has.
+    return gate
+
+
+def _serve_http(app: str, host: str, port: int, given: dict[str, Any], access_log: bool) -> None:
+    gate = _load(app)
+    from callgate.web import process
+
+    settings = settings_for(gate, given)
+    if host in _EVERY_ADDRESS and not (settings.url or settings.hosts):
+        _say("Only requests for localhost will be answered. Add --url or --allow-host for others.")
+    elif host not in (*_EVERY_ADDRESS, *LOOPBACK):
+        given = given | {"hosts": [*settings.hosts, host]}
+    served = import_module("callgate.web.app").create_app(gate, **given)
+    gate.store.database()  # A store that cannot be opened is told of now, in a line.
+    with process.listen(host, port) as listener:
+        shown = "127.0.0.1" if host in _EVERY_ADDRESS else f"[{host}]" if ":" in host else host
+        base = f"http://{shown}:{listener.getsockname()[1]}"
+
+        def announce() -> None:
+            gc.freeze()  # Or each full collection walks all that was imported, and stalls calls.
+            _say(f"Serving {gate.name} at {base}")
+            parts = {
+                "MCP": settings.mcp and "/mcp",
+                "REST": "/v1",
+                "Console": settings.console and "/",
+            }
+            for name, path in parts.items():
+                if path:
+                    _say(f"  {name:<9}{(settings.url or base).rstrip('/')}{path}")
+            _say(f"  Tokens   callgate token create {shlex.quote(app)} CALLER [--decide]")
+
+        server = process.Server(served, announce, access_log=access_log)
+        server.run([listener])
+    if not server.started:
+        raise typer.Exit(2)
+
+
+def _serve_stdio(app: str, caller: Caller, given: dict[str, Any]) -> None:
+    pipes = Pipes()
+    gate = _load(app)
+    from callgate.mcp.stdio import serve_stdio
+
+    settings = settings_for(gate, given)
+    named = shlex.quote(str(Path(app).absolute()) if Path(app).is_file() else app)
+
+    def place(ticket: str) -> str:
+        if settings.url:
+            return f"at {settings.url.rstrip('/')}/tickets/{ticket}"
+        return f"in a terminal, with: callgate tickets approve {named} {ticket}"
+
+    async def run() -> None:
+        await pipes.open()
+        for stop in (signal.SIGTERM, signal.SIGINT):
+            with suppress(NotImplementedError):
+                asyncio.get_running_loop().add_signal_handler(stop, pipes.end)
+        gc.freeze()
+        await serve_stdio(gate, caller, settings, pipes, place)
+
+    gate.store.database()
+    asyncio.run(run())
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)

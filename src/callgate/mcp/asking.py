@@ -1,0 +1,147 @@
+"""Questions for the person at an MCP client.
+
+A 2025 client is sent the question while its request waits. A 2026 client is given it as the result,
+and sends the request again with the answer. Earlier answers travel in the request's state, which
+is sealed and bound to the caller, the request and a time.
+"""
+
+import asyncio
+import json
+import logging
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import Any
+
+from mcp.server.context import ServerRequestContext
+from mcp.shared.exceptions import MCPError
+from mcp_types import ClientCapabilities, ElicitResult
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import ValidationError
+
+from callgate.core.caller import Call
+from callgate.core.errors import Denied, Invalid, Refusal
+from callgate.core.result import Result, Status
+from callgate.core.schema import compile_schema
+from callgate.core.session import Session
+from callgate.core.text import visible
+from callgate.core.ticket import CALLER, State, Ticket
+
+Context = ServerRequestContext[Any, Any]
+_WAIT_SECONDS = 600
+_CONFIRM = "confirm"
+# A form with no field is one that some clients accept without showing it.
+_CONFIRM_FORM = {
+    "type": "object",
+    "properties": {_CONFIRM: {"type": "boolean", "title": "Do this"}},
+    "required": [_CONFIRM],
+}
+log = logging.getLogger("callgate")
+
+
+class _Unanswered(Refusal):
+    """Ends this round. The client comes back with the answer."""
+
+    status = Status.PENDING
+
+
+def can_elicit(capabilities: ClientCapabilities | None) -> bool:
+    modes = capabilities.elicitation if capabilities else None
+    return modes is not None and (modes.form is not None or modes.url is None)
+
+
+class Dialogue:
+    """The questions and answers of one request, over as many rounds as it takes."""
+
+    def __init__(self, context: Context, name: str, params: Any) -> None:
+        self.name, self._context = name, context
+        self.is_possible = can_elicit(context.session.client_capabilities)
+        self._in_rounds = context.protocol_version in MODERN_PROTOCOL_VERSIONS
+        state = json.loads(params.request_state or "{}")  # Unsealed by now, so it is our own.
+        self.ticket: str | None = state.get("ticket")
+        self._answers: dict[str, Any] = {
+            key: answer.model_dump(exclude_none=True)
+            for key, answer in (params.input_responses or {}).items()
+            if isinstance(answer, ElicitResult)
+        } | state.get("answers", {})
+        self._used: dict[str, Any] = {}
+        self._questions: dict[str, Any] = {}
+
+    async def ask(self, key: str, message: str, schema: Mapping[str, Any]) -> ElicitResult:
+        if not self._in_rounds:
+            request = self._context.request_id
+            return await self._context.session.elicit_form(message, dict(schema), request)
+        if key in self._answers:
+            self._used[key] = self._answers[key]
+            return ElicitResult.model_validate(self._answers[key])
+        form = {"mode": "form", "message": message, "requestedSchema": schema}
+        self._questions[key] = {"method": "elicitation/create", "params": form}
+        raise _Unanswered("Waiting for the user to answer a question.")
+
+    def next_round(self) -> dict[str, Any] | None:
+        """The result that carries the open questions, if there are any."""
+        if not self._questions:
+            return None
+        state = json.dumps({"ticket": self.ticket, "answers": self._used})
+        return {
+            "resultType": "input_required",
+            "inputRequests": self._questions,
+            "requestState": state,
+        }
+
+    async def confirm(self, session: Session, ticket_id: str) -> Result:
+        """Has the caller decide a ticket, if it is theirs to confirm. Gives its result."""
+        gate = session.gate
+        ticket = await gate.ticket(ticket_id, by=session.caller)
+        question = _question(ticket)
+        waits = ticket.state is State.PENDING and ticket.approval is CALLER
+        # Nobody is asked to confirm what they cannot be shown in full.
+        if not (waits and self.is_possible and len(question) <= gate.limits.result_chars):
+            return await session.outcome(ticket.id)
+        if self.ticket != ticket.id:  # An answer counts only with the state of its question.
+            self.ticket, self._answers = ticket.id, {}
+        try:
+            async with asyncio.timeout(_WAIT_SECONDS):
+                answer = await self.ask(_CONFIRM, question, _CONFIRM_FORM)
+        except _Unanswered:
+            return ticket.result
+        except (MCPError, ValidationError, TimeoutError) as error:
+            log.info(
+                "Ticket %s stays pending, since the client gave no answer: %r", ticket.id, error
+            )
+            return await session.outcome(ticket.id)
+        choice = (answer.content or {}).get(_CONFIRM) if answer.action == "accept" else None
+        if choice is True:
+            return await gate.approve(ticket.id, by=session.caller)
+        if choice is False or answer.action == "decline":
+            return await gate.reject(ticket.id, by=session.caller, reason="The user declined.")
+        return await session.outcome(ticket.id)
+
+
+def _question(ticket: Ticket) -> str:
+    # Between tokens, JSON's line ends and tabs mean nothing. Inside a string they are escaped.
+    arguments = visible(ticket.arguments_text.translate(dict.fromkeys(b"\r\n\t")))
+    lines = f"Allow {visible(ticket.tool)}?", ticket.summary, f"Arguments: {arguments}"
+    return "\n\n".join(filter(None, lines))
+
+
+dialogue: ContextVar[Dialogue | None] = ContextVar("dialogue", default=None)
+
+
+async def ask(
+    call: Call, key: str, message: str, schema: Mapping[str, Any]
+) -> dict[str, Any] | None:
+    """Shows the user a form, from a read or a prompt. Gives its values, or None if they decline.
+
+    `key` names the question. The function may be run again from its start once the answer comes,
+    which is why a write cannot ask.
+    """
+    current = dialogue.get()
+    if current is None or current.name != call.tool or not current.is_possible:
+        raise Denied("This needs an answer from the user, who cannot be asked here.")
+    answer = await current.ask(key, message, schema)
+    if answer.action != "accept":
+        return None
+    values = dict(answer.content or {})
+    if not compile_schema(dict(schema), call.tool).is_valid(values):
+        raise Invalid("The user's answer does not fit the form.")
+    return {name: value for name, value in values.items() if name in schema.get("properties", ())}

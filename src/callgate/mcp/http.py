@@ -1,0 +1,208 @@
+"""Streamable HTTP: the lean route, and behind it the SDK's. Requests come authenticated."""
+
+import asyncio
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager
+from functools import lru_cache
+from time import monotonic
+from typing import Any
+
+import mcp_types as types
+import msgspec
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.auth.provider import AccessToken
+from mcp.server.streamable_http import check_accept_headers
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.shared.inbound import validate_mcp_param_headers
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from starlette.datastructures import Headers
+from starlette.requests import Request
+from starlette.types import Message as Event
+
+from callgate.core.keys import owned
+from callgate.core.session import Session
+from callgate.mcp import lean
+from callgate.mcp.changes import Link
+from callgate.mcp.server import VISIT, GateServer
+from callgate.mcp.tools import Visit
+from callgate.mcp.wire import traits
+from callgate.web.exchange import Exchange, Refused
+
+_MODERN = lean.MODERN.encode()
+_KEEP_ALIVE_SECONDS = 60
+"""A 2025 session's calls go to the SDK at least this often, or it would end the session as idle."""
+_SESSIONS_PER_CALLER = 1000
+
+
+class Http:
+    """Serves `/mcp` on one event loop."""
+
+    def __init__(self, server: GateServer) -> None:
+        self._server, self._lean = server, lean.Lean(server)
+        self._links = server.changes.links
+        most = server.settings.body_bytes
+        self._sdk = StreamableHTTPSessionManager(server, max_request_body_size=most)
+        self._draining = asyncio.Event()
+
+    @asynccontextmanager
+    async def run(self) -> AsyncIterator[None]:
+        async with self._sdk.run():
+            watching = asyncio.create_task(self._server.changes.watch())
+            try:
+                yield
+            finally:
+                watching.cancel()
+
+    def drain(self) -> None:
+        """Ends the streams that would otherwise never end. Calls go on."""
+        self._draining.set()
+        self._server.changes.end_streams()
+
+    async def serve(self, exchange: Exchange, session: Session) -> None:
+        headers = exchange.headers
+        visit = Visit(session, exchange.place, exchange.idempotency_key())
+        version = headers.get(b"mcp-protocol-version")
+        link = None
+        if version != _MODERN and (id := headers.get(b"mcp-session-id")):
+            visit.link = id.decode("latin-1")
+            link = self._own_link(visit)
+        body = await exchange.body() if exchange.scope["method"] == "POST" else None
+        if body and (message := lean.read(body, visit)):
+            if version == _MODERN:
+                if mismatch := self._param_mismatch(exchange, message, visit):
+                    return await exchange.respond(400, mismatch)
+                if _is_mirrored(headers, message) and (
+                    work := self._take(exchange, message, visit)
+                ):
+                    return await exchange.respond(200, await exchange.while_connected(work))
+            elif link:
+                self._lean.notice(message, visit)
+                if monotonic() > link.seen + _KEEP_ALIVE_SECONDS:
+                    link.seen = monotonic() if message.method == "tools/call" else link.seen
+                elif version == link.version.encode() and (
+                    work := self._take(exchange, message, visit, link)
+                ):
+                    return await self._in_session(exchange, work, visit, message)
+            elif message.method == "initialize":
+                self._make_room(session)
+        await self._pass_on(exchange, visit, body)
+
+    def _own_link(self, visit: Visit) -> Link | None:
+        link, caller = self._links.get(visit.link), visit.session.caller
+        is_own = link and (link.caller.id, link.caller.tenant) == (caller.id, caller.tenant)
+        return link if is_own else None
+
+    def _make_room(self, session: Session) -> None:
+        who = session.caller.id, session.caller.tenant
+        own = sum((each.caller.id, each.caller.tenant) == who for each in self._links.values())
+        if own >= _SESSIONS_PER_CALLER:
+            raise Refused(429, "limited", f"This caller has {own} open sessions. End some first.")
+
+    def _take(
+        self, exchange: Exchange, message: lean.Message, visit: Visit, link: Link | None = None
+    ) -> Coroutine[Any, Any, bytes] | None:
+        headers = exchange.headers
+        if exchange.has_repeats or not _is_json(
+            headers.get(b"content-type"), headers.get(b"accept")
+        ):
+            return None
+        return self._lean.take(message, visit, link)
+
+    async def _in_session(
+        self, exchange: Exchange, work: Coroutine[Any, Any, bytes], visit: Visit, of: lean.Message
+    ) -> None:
+        """In the 2025 revisions a notification cancels a call, and a lost connection does not."""
+        running, key, task = self._lean.running, (visit.link, of.id), asyncio.current_task()
+        assert task is not None
+        if key in running:
+            work.close()
+            raise Refused(400, "invalid", "A request with this id is still running.")
+        running[key] = task
+        try:
+            status, response = 200, await work
+        except asyncio.CancelledError:
+            if running.get(key) is task or task.uncancel():
+                raise
+            status, response = 202, b""
+        finally:
+            if running.get(key) is task:
+                del running[key]
+        await exchange.respond(status, response)
+
+    def _param_mismatch(
+        self, exchange: Exchange, message: lean.Message, visit: Visit
+    ) -> bytes | None:
+        """The error for `Mcp-Param-*` headers that disagree with the arguments they mirror."""
+        name = message.params.name
+        if message.method != "tools/call" or type(name) is not str:
+            return None
+        tool = visit.session.tool(self._server.tools.own_name(name))
+        if tool is None or not traits(tool).has_headers:
+            return None
+        try:
+            arguments = msgspec.json.decode(visit.arguments or b"{}")
+        except (ValueError, RecursionError):
+            arguments = {}
+        fault = validate_mcp_param_headers(tool.schema, arguments, Headers(scope=exchange.scope))
+        if fault is None:
+            return None
+        error = {"code": types.HEADER_MISMATCH, "message": fault.message}
+        return msgspec.json.encode({"jsonrpc": "2.0", "id": message.id, "error": error})
+
+    async def _pass_on(self, exchange: Exchange, visit: Visit, body: bytes | None) -> None:
+        # The SDK ties a 2025 session to the user that it finds in the scope.
+        owner = owned(self._server.gate.name, visit.session.caller)
+        user = AuthenticatedUser(AccessToken(token="", client_id=owner, scopes=[]))
+        scope = {**exchange.scope, VISIT: visit, "user": user}
+        unread: list[Event] = [] if body is None else [{"type": "http.request", "body": body}]
+
+        async def receive() -> Event:
+            return unread.pop() if unread else await exchange.receive()
+
+        version = exchange.headers.get(b"mcp-protocol-version", b"").decode("latin-1")
+        if scope["method"] == "GET" and version in ("", *HANDSHAKE_PROTOCOL_VERSIONS):
+            await self._until_drained(scope, exchange)
+        else:
+            await self._sdk.handle_request(scope, receive, exchange.send)
+
+    async def _until_drained(self, scope: dict[str, Any], exchange: Exchange) -> None:
+        """A 2025 client's standing stream. A drain ends it as if the client had left."""
+        is_open = False
+
+        async def receive() -> Event:
+            heard = asyncio.ensure_future(exchange.receive())
+            drained = asyncio.ensure_future(self._draining.wait())
+            try:
+                await asyncio.wait([heard, drained], return_when=asyncio.FIRST_COMPLETED)
+                return heard.result() if heard.done() else {"type": "http.disconnect"}
+            finally:
+                heard.cancel()
+                drained.cancel()
+
+        async def send(event: Event) -> None:
+            nonlocal is_open
+            is_open = event["type"] == "http.response.start" or event.get("more_body", False)
+            await exchange.send(event)
+
+        await self._sdk.handle_request(scope, receive, send)
+        if is_open:
+            await exchange.send({"type": "http.response.body"})
+
+
+def _is_mirrored(headers: dict[bytes, bytes], message: lean.Message) -> bool:
+    """Whether the routing headers repeat the body, in their plain form."""
+    if message.method == "tools/list":
+        return headers.get(b"mcp-method") == b"tools/list"
+    name = headers.get(b"mcp-name", b"=")
+    return (
+        headers.get(b"mcp-method") == b"tools/call"
+        and name[:1] != b"="
+        and name.decode("latin-1") == message.params.name
+    )
+
+
+@lru_cache(maxsize=64)
+def _is_json(content_type: bytes | None, accept: bytes | None) -> bool:
+    request = Request({"type": "http", "headers": [(b"accept", accept or b"")]})
+    is_json = (content_type or b"").partition(b";")[0] == b"application/json"
+    return is_json and all(check_accept_headers(request))

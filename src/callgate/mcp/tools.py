@@ -1,0 +1,87 @@
+"""Lists and calls a caller's tools. The lean route and the SDK's both end here."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from callgate.core.gate import Gate
+from callgate.core.result import Result, Status
+from callgate.core.session import RawArguments, Session
+from callgate.core.tool import Tool
+from callgate.mcp import wire
+from callgate.search import discovery
+from callgate.web.settings import Settings
+
+
+class Visit(msgspec.Struct):
+    """What a transport knows of one message, and the SDK would lose."""
+
+    session: Session
+    place: Callable[[str], str]
+    """Words for where a ticket is decided: "at URL", "with COMMAND"."""
+    key: str | None = None
+    """The Idempotency-Key header."""
+    link: str | None = None
+    """The id of its 2025 session, over HTTP."""
+    arguments: bytes | None = None
+    """The exact text of a tool call's arguments. None if the message was not strict JSON."""
+
+
+def key_in(meta: Mapping[str, Any]) -> str | None:
+    """MCP names no idempotency key, so clients spell it in several ways, under any prefix."""
+    for name, value in meta.items():
+        last = name.rpartition("/")[2].lower().replace("-", "").replace("_", "")
+        if last == "idempotencykey" and value is not None:
+            return str(value)
+    return None
+
+
+class Tools:
+    def __init__(self, gate: Gate, settings: Settings) -> None:
+        self._gate, self._settings = gate, settings
+        self._pair = discovery.pair(gate) if settings.search else ()
+        self._renamed: tuple[int, dict[str, str]] = -1, {}
+
+    def listing(self, session: Session) -> msgspec.Raw:
+        """The definitions as JSON text, encoded once for each set of roles."""
+        tools = session.tools()
+        if (found := tools.memo.get(self)) is None:
+            listed = list(tools)
+            if self._pair and tools:
+                pinned = self._settings.pinned
+                listed = [*self._pair, *(x for x in tools if x.builtin or x.name in pinned)]
+            if any(tool.is_write or wire.traits(tool).may_wait for tool in tools):
+                listed.append(self._gate.registry.callable["ticket_status"])
+            encoded = msgspec.json.encode([wire.definition(tool) for tool in listed])
+            found = tools.memo[self] = msgspec.Raw(encoded)
+        return found  # type: ignore[no-any-return]
+
+    def own_name(self, name: str) -> str:
+        """Undoes the escaping of a name that MCP does not allow."""
+        gate = self._gate
+        if name in gate.registry.callable:
+            return name
+        if self._renamed[0] != gate.version:
+            names = {wire.traits(tool).name: tool.name for tool in list(gate.tools.values())}
+            self._renamed = gate.version, names
+        return self._renamed[1].get(name, name)
+
+    def target(self, name: str, arguments: bytes) -> tuple[str, RawArguments]:
+        """The tool and arguments that a call is really for."""
+        name = self.own_name(name)
+        return discovery.unwrap(name, arguments) if self._pair else (name, arguments)
+
+    async def call(
+        self, visit: Visit, name: str, arguments: RawArguments, key: str | None
+    ) -> Result:
+        # A request's id is no identity: a retry has a new one, and ids start again at each connect.
+        repeat_seconds = self._settings.repeat_seconds
+        return await visit.session.call(
+            name, arguments, key=key or visit.key, repeat_seconds=repeat_seconds
+        )
+
+    def answer(self, visit: Visit, tool: Tool, result: Result) -> wire.Json:
+        ticket = result.ticket
+        place = visit.place(ticket) if ticket and result.status is Status.PENDING else None
+        return wire.result_of(tool, result, self._gate.limits, place)

@@ -1,0 +1,195 @@
+"""The ASGI app: MCP at /mcp, REST at /v1, health checks, and the console for the rest."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from callgate.core.caller import Caller
+from callgate.core.errors import DefinitionError, Denied, StoreError, needs_extra
+from callgate.core.gate import Gate
+from callgate.core.lifespans import Lifespans
+from callgate.core.proposal import report
+from callgate.web.settings import Settings, settings_for
+from callgate.web.upkeep import recovering
+
+with needs_extra("web"):
+    from starlette.middleware.cors import CORSMiddleware
+    from starlette.requests import ClientDisconnect
+    from starlette.routing import Router
+    from starlette.types import ASGIApp, Receive, Scope, Send
+
+    from callgate.web.exchange import Exchange, Refused
+    from callgate.web.guard import METADATA, Guard
+    from callgate.web.rest import Rest
+
+if TYPE_CHECKING:
+    from callgate.mcp.http import Http
+    from callgate.mcp.server import GateServer
+
+
+def create_app(gate: Gate, **settings: Any) -> "App":
+    """An ASGI app for the gate. Run it with any server, or mount it in Starlette or FastAPI."""
+    if not isinstance(gate, Gate):
+        raise DefinitionError(f"create_app takes a Gate, not {gate!r:.80}.")
+    return App(gate, settings_for(gate, settings))
+
+
+@dataclass(frozen=True, slots=True)
+class _Running:
+    mcp: "Http | None"
+
+
+class App:
+    def __init__(self, gate: Gate, settings: Settings) -> None:
+        self.gate, self.settings = gate, settings
+        self.mcp: GateServer | None = None
+        """The SDK's server, for handlers of your own."""
+        if settings.mcp:
+            self.mcp = import_module("callgate.mcp.server").GateServer(gate, settings)
+        self._guard = Guard(gate, settings)
+        self._rest = Rest(gate, settings, self._guard)
+        self._console: ASGIApp | None = None
+        if settings.console:
+            console = import_module("callgate.web.console").console
+            self._console = console(gate, authenticate=self._decider)
+        # A mounted app is told of no lifespan, so the first request starts it.
+        self._life = Lifespans(self._run)
+        self._is_draining = False
+        self._api: ASGIApp | None = None
+        if settings.origins:
+            self._api = CORSMiddleware(
+                self._serve,
+                allow_origins=self._guard.origins,
+                allow_methods=["GET", "POST", "DELETE"],
+                allow_headers=["*"],
+                expose_headers=["mcp-session-id", "www-authenticate", "retry-after", "location"],
+            )
+
+    @asynccontextmanager
+    async def _run(self) -> AsyncIterator[_Running]:
+        await self.gate.start()
+        async with AsyncExitStack() as stack:
+            mcp = import_module("callgate.mcp.http").Http(self.mcp) if self.mcp else None
+            if mcp:
+                await stack.enter_async_context(mcp.run())
+            await stack.enter_async_context(recovering(self.gate, self.settings.recover_seconds))
+            yield _Running(mcp)
+
+    @asynccontextmanager
+    async def lifespan(self, _: object = None) -> AsyncIterator[None]:
+        """Starts the gate, and at the end waits for its writes and closes it."""
+        self._is_draining = False
+        await self._life.open()
+        try:
+            yield
+        finally:
+            self.drain()
+            await self._life.close()
+            await self.gate.aclose()
+
+    def drain(self) -> None:
+        """Fails the readiness check and ends standing streams, so that a server can stop."""
+        self._is_draining = True
+        if (running := self._life.state()) and running.mcp:
+            running.mcp.drain()
+
+    async def _decider(self, token: str) -> Caller | None:
+        with suppress(Denied):
+            grant = await self._guard.look_up(token) if token else None
+            return grant.caller if grant and grant.decides else None
+        return None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await Router(lifespan=self.lifespan)(scope, receive, send)
+        elif self._api and _is_api(_path(scope)):  # The console is never shared with other origins.
+            await self._api(scope, receive, send)
+        else:
+            await self._serve(scope, receive, send)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange, path, guard = (
+            Exchange(scope, receive, send, self.settings),
+            _path(scope),
+            self._guard,
+        )
+        try:
+            if path in ("/healthz", "/readyz"):  # A probe comes by address, and has no token.
+                return await self._health(exchange, path)
+            guard.check_host(exchange)
+            if path.startswith(METADATA):
+                return await self._metadata(exchange, path.removeprefix(METADATA))
+            if not _is_api(path):
+                if self._console is None:
+                    raise Refused(404, "not_found", "There is nothing here. Try /mcp or /v1/tools.")
+                await self._start()
+                return await self._console(scope, receive, send)
+            guard.check_origin(exchange)
+            holder = await guard.admit(exchange)
+            running = self._life.state() or await self._start()
+            is_mcp = path[1] == "m"
+            is_stream = is_mcp and _is_stream(exchange)
+            guard.enter(holder.who, is_stream)
+            try:
+                if not is_mcp:
+                    await self._rest.serve(exchange, holder, path)
+                elif running.mcp is None:
+                    raise Refused(404, "not_found", "MCP is turned off here.")
+                else:
+                    await running.mcp.serve(exchange, guard.calling(exchange, holder))
+            finally:
+                guard.leave(holder.who, is_stream)
+        except Refused as refusal:
+            await exchange.respond(refusal.status, refusal.body, refusal.headers)
+        except ClientDisconnect:
+            await exchange.respond(400, b"")  # Nobody reads it, but middleware expects one.
+
+    async def _start(self) -> _Running:
+        try:
+            await self._life.open()
+        except Exception as error:
+            text = f"The gate could not start (reference {report(error, 'Starting the gate')})."
+            raise Refused(503, "unavailable", text) from None
+        running: _Running = self._life.state()
+        return running
+
+    async def _health(self, exchange: Exchange, path: str) -> None:
+        if path == "/readyz":
+            if self._is_draining:
+                raise Refused(503, "unavailable", "The server is stopping.")
+            await self._start()
+            try:
+                await self.gate.store.read(lambda tx: tx.one("SELECT 1"))
+            except StoreError:
+                raise Refused(503, "unavailable", "The store does not answer.") from None
+        await exchange.respond(200, b'{"status":"ok"}')
+
+    async def _metadata(self, exchange: Exchange, resource: str) -> None:
+        if resource not in ("", "/mcp"):
+            raise Refused(404, "not_found", "There is no such resource.")
+        await exchange.respond(200, msgspec.json.encode(self._guard.metadata(exchange, resource)))
+
+
+def _path(scope: Scope) -> str:
+    """The path below where the app is mounted."""
+    path: str = scope["path"]
+    root = scope.get("root_path")
+    return path[len(root) :] if root and path.startswith(f"{root}/") else path
+
+
+def _is_api(path: str) -> bool:
+    return path in ("/mcp", "/mcp/", "/v1") or path.startswith(("/v1/", METADATA))
+
+
+def _is_stream(exchange: Exchange) -> bool:
+    """Only a 2026 request is held to its Mcp-Method header, so no call can pose as a stream."""
+    headers = exchange.headers
+    return exchange.scope["method"] == "GET" or (
+        headers.get(b"mcp-method") == b"subscriptions/listen"
+        and headers.get(b"mcp-protocol-version", b"") >= b"2026"
+        and not exchange.has_repeats
+    )

@@ -1,0 +1,123 @@
+"""One HTTP request and its response, on bare ASGI: a framework's objects cost more than a call."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Coroutine, Iterable
+from time import monotonic
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import msgspec
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
+
+from callgate.core.loops import for_running_loop
+from callgate.web.settings import Settings
+
+T = TypeVar("T")
+Header = tuple[bytes, bytes]
+_JSON = b"content-type", b"application/json"
+_NO_STORE = b"cache-control", b"no-store"
+_ONLY_ONCE = (b"host", b"authorization", b"origin", b"idempotency-key", b"mcp-session-id")
+_WATCH_SECONDS = 0.05
+_BODY_SECONDS = 60
+
+
+class Refused(Exception):
+    """Ends a request with an HTTP error, before anything has been sent."""
+
+    def __init__(self, status: int, error: str, message: str, *headers: Header) -> None:
+        self.status, self.headers = status, headers
+        self.body = msgspec.json.encode({"error": error, "message": message})
+
+
+class Exchange:
+    __slots__ = ("_settings", "has_repeats", "headers", "receive", "scope", "send")
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send, settings: Settings) -> None:
+        self.scope, self.receive, self.send, self._settings = scope, receive, send, settings
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        self.has_repeats = len(self.headers) != len(scope["headers"])
+
+    def refuse_repeats(self) -> None:
+        """Given a header twice, a proxy may act on one and we on the other."""
+        counts = Counter(name for name, _ in self.scope["headers"])
+        for name in _ONLY_ONCE:
+            if counts[name] > 1:
+                raise Refused(400, "invalid", f"The {name.decode()} header came more than once.")
+
+    def idempotency_key(self) -> str | None:
+        key = self.headers.get(b"idempotency-key")
+        return key.decode("latin-1").strip('"') if key else None
+
+    def base_url(self) -> str:
+        """Where the app is. The Host header has been checked by now."""
+        if self._settings.url:
+            return self._settings.url.rstrip("/")
+        host, prefix = self.headers[b"host"].decode(), quote(self.scope.get("root_path", ""))
+        return f"{self.scope.get('scheme', 'http')}://{host}{prefix}"
+
+    def place(self, ticket: str) -> str:
+        if self._settings.console:
+            return f"at {self.base_url()}/tickets/{ticket}"
+        return f"with POST {self.base_url()}/v1/tickets/{ticket}/approve"
+
+    async def body(self) -> bytes:
+        most = self._settings.body_bytes
+        declared = self.headers.get(b"content-length", b"")
+        if declared.isdigit() and (len(declared) > 18 or int(declared) > most):
+            raise _too_large(most)
+        event = await self.receive()
+        parts = [event.get("body", b"")]
+        size = len(parts[0])
+        if event.get("more_body"):
+            try:
+                async with asyncio.timeout(_BODY_SECONDS):
+                    while event.get("more_body") and size <= most:
+                        event = await self.receive()
+                        parts.append(event.get("body", b""))
+                        size += len(parts[-1])
+            except TimeoutError:
+                raise Refused(408, "timeout", "The request's body came too slowly.") from None
+        if event["type"] != "http.request":
+            raise ClientDisconnect
+        if size > most:
+            raise _too_large(most)
+        return b"".join(parts)
+
+    async def respond(self, status: int, body: bytes, headers: Iterable[Header] = ()) -> None:
+        every = [_JSON, _NO_STORE, (b"content-length", b"%d" % len(body)), *headers]
+        await self.send({"type": "http.response.start", "status": status, "headers": every})
+        await self.send({"type": "http.response.body", "body": body})
+
+    async def while_connected(self, work: Coroutine[Any, Any, T]) -> T:
+        """Cancels the work if the client leaves. Only a slow call pays for a task to watch."""
+        local = for_running_loop()
+        task = asyncio.current_task(local.loop)
+        assert task is not None
+        watcher: asyncio.Task[None] | None = None
+
+        async def watch() -> None:
+            while (await self.receive())["type"] != "http.disconnect":
+                pass
+            task.cancel()
+
+        def start_watching() -> None:
+            nonlocal watcher
+            watcher = asyncio.create_task(watch())
+
+        local.alarms.set(start_watching, monotonic() + _WATCH_SECONDS)
+        try:
+            return await work
+        except asyncio.CancelledError:
+            if watcher and watcher.done() and not task.uncancel():
+                raise ClientDisconnect from None
+            raise
+        finally:
+            local.alarms.pending.pop(start_watching, None)
+            if watcher:
+                watcher.cancel()
+
+
+def _too_large(most: int) -> Refused:
+    return Refused(413, "too_large", f"A request's body is at most {most:,} bytes.")

@@ -1,0 +1,206 @@
+"""What a request must pass before it is read: Host, Origin, token, and room for one more."""
+
+import asyncio
+import logging
+import math
+import re
+import time
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from time import monotonic
+from typing import Any
+from urllib.parse import urlsplit
+
+from callgate.core.caller import Caller
+from callgate.core.errors import Denied, Retryable, StoreError
+from callgate.core.gate import Gate
+from callgate.core.session import Session
+from callgate.core.text import label
+from callgate.web.exchange import Exchange, Refused
+from callgate.web.jwts import Jwt
+from callgate.web.settings import LOOPBACK, Settings
+from callgate.web.tokens import Authenticator, Grant, Tokens
+
+METADATA = "/.well-known/oauth-protected-resource"
+_HOST = re.compile(rb"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+))(?::[0-9]{1,5})?")
+_RENEW_SECONDS = 0.5
+_TRUST_SECONDS = 0.9
+"""How long a token is taken on trust after it was looked up: a revoked one ends within 1 s."""
+_LOOK_UP_SECONDS = 10
+_MOST_PASSES = 10_000
+_TOKEN_BYTES = 16 * 2**10
+_RETRY = b"retry-after", b"1"
+log = logging.getLogger("callgate")
+
+
+@dataclass(slots=True)
+class Pass:
+    """A token that was good a moment ago."""
+
+    session: Session
+    decides: bool
+    who: tuple[str | None, str]
+    renew_at: float
+    good_until: float
+
+
+class Guard:
+    def __init__(self, gate: Gate, settings: Settings) -> None:
+        self._gate, self._settings = gate, settings
+        self._authenticators: tuple[Authenticator, ...] = Tokens(gate), *settings.auth
+        self._providers = [each.rules for each in settings.auth if isinstance(each, Jwt)]
+        named = [urlsplit(settings.url or "").hostname or "", *map(_bare, settings.hosts)]
+        self._hosts = [*LOOPBACK, *filter(None, named)]
+        self.origins = [_origin(each) for each in (settings.url, *settings.origins) if each]
+        self._is_ours = lru_cache(maxsize=256)(self._matches)
+        self._passes: dict[bytes, Pass] = {}
+        self._looking_up = 0
+        self._in_flight = 0
+        self._each: dict[object, int] = {}
+
+    def _matches(self, host: bytes) -> bool:
+        match = _HOST.fullmatch(host.lower())
+        name = (match[1] or match[2]).decode() if match else ""
+        return bool(name) and any(fnmatchcase(name, pattern) for pattern in self._hosts)
+
+    def check_host(self, exchange: Exchange) -> None:
+        """Stops DNS rebinding, where a web page's own name is pointed at this server."""
+        if exchange.has_repeats:
+            exchange.refuse_repeats()
+        if not self._is_ours(host := exchange.headers.get(b"host", b"")[:300]):
+            fix = "Name it with --url or --allow-host, or the settings url or hosts."
+            raise Refused(421, "wrong_host", f"This server is not {_shown(host)}. {fix}")
+
+    def check_origin(self, exchange: Exchange) -> None:
+        if (given := exchange.headers.get(b"origin")) is not None:
+            origin, host = (
+                given.decode("latin-1").lower(),
+                exchange.headers[b"host"].decode().lower(),
+            )
+            # With hosts="*" any name passes as our own, so being the same origin proves nothing.
+            is_same = origin in (f"http://{host}", f"https://{host}") and "*" not in self._hosts
+            if not is_same and origin not in self.origins:
+                fix = "Allow it with --allow-origin, or the setting origins."
+                raise Refused(403, "wrong_origin", f"{_shown(given)} may not call here. {fix}")
+
+    async def admit(self, exchange: Exchange) -> Pass:
+        header = exchange.headers.get(b"authorization", b"")
+        known, now = self._passes.get(header), monotonic()
+        if known and now < known.good_until:
+            if now < known.renew_at:
+                return known
+            known.renew_at = math.inf  # This request looks it up again, and the others need not.
+        scheme, _, token = header.decode("latin-1").partition(" ")
+        is_bearer = not header or (scheme.lower() == "bearer" and len(header) <= _TOKEN_BYTES)
+        try:
+            grant = await self.look_up(token.strip()) if is_bearer else None
+        except Denied as error:
+            raise self._challenge(exchange, 403, "insufficient_scope", str(error)) from None
+        if grant is None:
+            self._passes.pop(header, None)
+            if not header:
+                text = "Send Authorization: Bearer TOKEN. Make one with: callgate token create"
+                raise self._challenge(exchange, 401, None, text)
+            text = "This token is not known, has expired or was revoked."
+            raise self._challenge(exchange, 401, "invalid_token", text)
+        if len(self._passes) >= _MOST_PASSES:
+            self._passes.clear()
+        caller = grant.caller
+        left = min(_TRUST_SECONDS, (grant.expires or math.inf) - time.time())
+        # One session for as long as the caller is the same lets the audit group their records.
+        is_same = known and known.session.caller == caller
+        session = known.session if known and is_same else self._gate.session(caller)
+        times = now + _RENEW_SECONDS, now + left
+        found = self._passes[header] = Pass(
+            session, grant.decides, (caller.tenant, caller.id), *times
+        )
+        return found
+
+    async def look_up(self, token: str) -> Grant | None:
+        """Asks each authenticator in turn. One that fails lets nobody in."""
+        if self._looking_up >= self._settings.in_flight:
+            raise Refused(503, "unavailable", "Too many requests at once.", _RETRY)
+        self._looking_up += 1
+        try:
+            async with asyncio.timeout(_LOOK_UP_SECONDS):
+                for authenticate in self._authenticators:
+                    if (grant := await authenticate(token)) is not None:
+                        if not isinstance(grant, Grant):
+                            raise TypeError(f"An authenticator gave a {type(grant).__name__}.")
+                        is_live = grant.expires is None or grant.expires > time.time()
+                        return grant if is_live else None
+        except Denied:
+            raise
+        except Exception as error:
+            is_outage = isinstance(error, StoreError | Retryable)
+            log.error("A token could not be checked: %s", error, exc_info=not is_outage)
+            raise Refused(503, "unavailable", "Tokens cannot be checked now.", _RETRY) from None
+        finally:
+            self._looking_up -= 1
+        return None
+
+    def calling(self, exchange: Exchange, holder: Pass) -> Session:
+        if holder.decides:
+            text = "This token decides tickets, and cannot call. Use one made without --decide."
+            raise self._challenge(exchange, 403, "insufficient_scope", text)
+        return holder.session
+
+    def deciding(self, exchange: Exchange, holder: Pass) -> Caller:
+        if not holder.decides:
+            text = "This token calls tools, and cannot decide. Use one made with --decide."
+            raise self._challenge(exchange, 403, "insufficient_scope", text)
+        return holder.session.caller
+
+    def _challenge(self, exchange: Exchange, status: int, error: str | None, text: str) -> Refused:
+        parts = [f'resource_metadata="{exchange.base_url()}{METADATA}/mcp"']
+        if error:
+            parts.insert(0, f'error="{error}"')
+        if scopes := self._scopes():
+            parts.append(f'scope="{" ".join(scopes)}"')
+        header = b"www-authenticate", f"Bearer {', '.join(parts)}".encode()
+        return Refused(status, error or "unauthorized", text, header)
+
+    def _scopes(self) -> list[str]:
+        return sorted({scope for each in self._providers for scope in (each.scope or "").split()})
+
+    def metadata(self, exchange: Exchange, path: str) -> dict[str, Any]:
+        """RFC 9728: tells a client where to get a token."""
+        found = {
+            "resource": exchange.base_url() + path,
+            "resource_name": self._gate.name,
+            "bearer_methods_supported": ["header"],
+            "authorization_servers": [each.issuer for each in self._providers],
+            "scopes_supported": self._scopes(),
+        }
+        return {name: value for name, value in found.items() if value}
+
+    def enter(self, who: object, is_stream: bool) -> None:
+        """Counts a request in. Streams, which stay open, are counted apart and block no call."""
+        if (own := self._each.get((who, is_stream), 0)) >= self._settings.in_flight_per_caller:
+            raise Refused(429, "limited", "This caller has too many requests at once.", _RETRY)
+        if not is_stream:
+            if self._in_flight >= self._settings.in_flight:
+                raise Refused(503, "unavailable", "Too many requests at once.", _RETRY)
+            self._in_flight += 1
+        self._each[who, is_stream] = own + 1
+
+    def leave(self, who: object, is_stream: bool) -> None:
+        self._in_flight -= not is_stream
+        if left := self._each.pop((who, is_stream)) - 1:
+            self._each[who, is_stream] = left
+
+
+def _bare(host: str) -> str:
+    """A host's name without its port. The port proves nothing, and changes behind a proxy."""
+    is_bare_ipv6 = host.count(":") > 1 and "[" not in host
+    return host.lower() if is_bare_ipv6 else urlsplit(f"//{host}").hostname or ""
+
+
+def _origin(url: str) -> str:
+    parts = urlsplit(url.lower())
+    return f"{parts.scheme}://{parts.netloc}"
+
+
+def _shown(header: bytes) -> str:
+    return f'"{label(header.decode("latin-1"), 100)}"'

@@ -1,0 +1,156 @@
+"""The OpenAPI 3.1 document for /v1, with an operation for each tool that the caller may see."""
+
+from collections.abc import Iterable
+from importlib.metadata import version
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+from callgate.core.result import Status
+from callgate.core.ticket import State
+from callgate.core.tool import Tool
+from callgate.providers.dialects import wire_name
+from callgate.web import rest
+from callgate.web.envelope import rebased
+
+Json = dict[str, Any]
+_SCHEMAS = "#/components/schemas/"
+_TEXT, _MAYBE_TEXT = {"type": "string"}, {"type": ["string", "null"]}
+_KEY = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "description": "A write with the same key runs once. Another call with it is refused.",
+    "schema": _TEXT,
+}
+_ID = {"name": "id", "in": "path", "required": True, "schema": _TEXT}
+
+
+def _ref(name: str) -> Json:
+    return {"$ref": _SCHEMAS + name}
+
+
+def _object(**properties: Any) -> Json:
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+def _page(name: str, item: Json) -> Json:
+    return _object(**{name: {"type": "array", "items": item}}, next=_MAYBE_TEXT)
+
+
+def _json(schema: Json) -> Json:
+    return {"content": {"application/json": {"schema": schema}}}
+
+
+def _parameters(query: type[msgspec.Struct]) -> list[Json]:
+    schema = msgspec.json.schema_components([query], ref_template=_SCHEMAS + "{name}")[1]
+    properties = schema[query.__name__]["properties"]
+    return [{"name": name, "in": "query", "schema": each} for name, each in properties.items()]
+
+
+def _operation(
+    id: str, summary: str, answer: Json, parameters: Iterable[Json] = (), body: Json | None = None
+) -> Json:
+    refusal = {"anyOf": [_ref("Error"), _ref("Outcome")]}
+    responses = {
+        "200": {"description": "Done.", **_json(answer)},
+        "default": {
+            "description": "The request was refused, or the call failed.",
+            **_json(refusal),
+        },
+    }
+    described = {"operationId": id, "summary": summary, "parameters": list(parameters)}
+    sent = {"requestBody": {"required": True, **_json(body)}} if body else {}
+    return {**described, **sent, "responses": responses}
+
+
+def _call(id: str, summary: str, body: Json, answer: Json) -> Json:
+    operation = _operation(id, summary, answer, [_KEY, *_parameters(rest.CallQuery)], body)
+    waiting = {"description": "Waiting for a person, or still running.", **_json(_ref("Outcome"))}
+    operation["responses"]["202"] = waiting
+    return {"post": operation}
+
+
+def document(name: str, url: str, tools: Iterable[Tool]) -> Json:
+    schemas, paths = _schemas(), _paths()
+    for tool in tools:
+        id, answer = f"call_{wire_name(tool.name)}", _ref("Outcome")
+        own = {f"{id}_input": tool.schema}
+        if tool.output_schema:
+            own[f"{id}_output"] = tool.output_schema
+            value = {"anyOf": [_ref(f"{id}_output"), {"type": "null"}]}
+            answer = {"allOf": [answer, {"properties": {"value": value}}]}
+        schemas |= {key: rebased(schema, _SCHEMAS + key) for key, schema in own.items()}
+        summary = tool.description.partition("\n")[0]
+        path = _call(id, summary, _ref(f"{id}_input"), answer)
+        path["post"] |= {"description": tool.description, "tags": [tool.kind]}
+        paths[f"/v1/tools/{quote(tool.name, safe='')}"] = path
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": name, "version": version("callgate")},
+        "servers": [{"url": url}],
+        "security": [{"token": []}],
+        "paths": paths,
+        "components": {
+            "schemas": schemas,
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+def _schemas() -> Json:
+    kinds = rest.Outcome, rest.CallBody, rest.Reject, rest.Settle, State, Status
+    made = msgspec.json.schema_components(kinds, ref_template=_SCHEMAS + "{name}")[1]
+    ticket = _object(
+        id=_TEXT,
+        state=_ref("State"),
+        tool=_TEXT,
+        arguments={"type": "object"},
+        summary=_MAYBE_TEXT,
+        caller=_TEXT,
+        tenant=_MAYBE_TEXT,
+        conversation=_MAYBE_TEXT,
+        approval=_TEXT,
+        decided_by=_MAYBE_TEXT,
+        created={"type": "number"},
+        due={"type": ["number", "null"]},
+    )
+    return {**made, "Ticket": ticket, "Error": _object(error=_TEXT, message=_TEXT)}
+
+
+def _paths() -> Json:
+    outcome, anything = _ref("Outcome"), {"type": "object"}
+    tools = _object(tools={"type": "array", "items": anything})
+    ticket = {"allOf": [_ref("Ticket"), _object(result=outcome)]}
+    reads = {
+        "tools": ("list_tools", "The caller's tools.", tools, _parameters(rest.ToolsQuery)),
+        "tickets": (
+            "list_tickets",
+            "Tickets, newest first.",
+            _page("tickets", _ref("Ticket")),
+            _parameters(rest.TicketsQuery),
+        ),
+        "tickets/{id}": (
+            "get_ticket",
+            "A ticket and its result.",
+            ticket,
+            [_ID, *_parameters(rest.CallQuery)],
+        ),
+        "audit": (
+            "list_audit",
+            "Audit records, newest first.",
+            _page("records", anything),
+            _parameters(rest.AuditQuery),
+        ),
+    }
+    decisions = {
+        "approve": ("Approve a ticket and run its call.", None),
+        "reject": ("Reject a ticket.", _ref("Reject")),
+        "settle": ("Say whether a write in doubt took effect.", _ref("Settle")),
+    }
+    paths = {f"/v1/{path}": {"get": _operation(*parts)} for path, parts in reads.items()}
+    paths["/v1/calls"] = _call("call", "Run a call as a model made it.", _ref("CallBody"), outcome)
+    for verb, (summary, body) in decisions.items():
+        operation = _operation(f"{verb}_ticket", summary, outcome, [_ID], body)
+        paths[f"/v1/tickets/{{id}}/{verb}"] = {"post": operation}
+    return paths

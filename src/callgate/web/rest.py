@@ -1,0 +1,338 @@
+"""REST under /v1: tools, calls, tickets and the audit, for programs in any language."""
+
+from importlib import import_module
+from typing import Annotated, Any, TypeVar
+from urllib.parse import parse_qsl
+
+import msgspec
+
+from callgate import exports
+from callgate.core import strict_json
+from callgate.core.caller import Caller
+from callgate.core.errors import DefinitionError, Refusal, StoreError
+from callgate.core.gate import Gate
+from callgate.core.result import Result, Status
+from callgate.core.session import RawArguments, Session
+from callgate.core.text import label
+from callgate.core.ticket import Approval, State, Ticket
+from callgate.core.tool import Tool, Toolset
+from callgate.providers.dialects import APIS, offer
+from callgate.web.envelope import without
+from callgate.web.exchange import Exchange, Refused
+from callgate.web.guard import Guard, Pass
+from callgate.web.settings import Settings, checked
+
+T = TypeVar("T")
+S = TypeVar("S", bound=msgspec.Struct)
+Name = Annotated[str, msgspec.Meta(min_length=1, max_length=512, pattern=r"^[^\x00-\x1f]*$")]
+Limit = Annotated[int, msgspec.Meta(ge=1, le=1000)]
+HTTP_STATUS = {
+    Status.OK: 200,
+    Status.PENDING: 202,
+    Status.RUNNING: 202,
+    Status.DENIED: 403,
+    Status.UNKNOWN_TOOL: 404,
+    Status.NOT_FOUND: 404,
+    # Not a 5xx: clients repeat those on their own.
+    Status.IN_DOUBT: 409,
+    Status.REJECTED: 409,
+    Status.EXPIRED: 409,
+    Status.CANCELLED: 409,
+    Status.INVALID: 422,
+    Status.TRUNCATED: 422,
+    Status.LIMITED: 429,
+    Status.FAILED: 500,
+    Status.UNAVAILABLE: 503,
+    Status.TIMEOUT: 504,
+}
+_encode = msgspec.json.Encoder().encode
+
+
+class ToolsQuery(msgspec.Struct):
+    format: str | None = None
+    model: str | None = None
+    q: str | None = None
+    limit: Limit = 10
+
+
+class CallQuery(msgspec.Struct):
+    whole: bool = False
+
+
+class CallBody(msgspec.Struct, forbid_unknown_fields=True):
+    """A call as a model made it."""
+
+    name: str
+    arguments: msgspec.Raw = msgspec.Raw()
+    id: Name | None = None
+    conversation: Name | None = None
+    format: str | None = None
+
+
+class TicketsQuery(msgspec.Struct):
+    state: State | None = None
+    tool: Name | None = None
+    caller: Name | None = None
+    before: Name | None = None
+    limit: Limit = 100
+
+
+class AuditQuery(msgspec.Struct):
+    caller: Name | None = None
+    tool: Name | None = None
+    status: Name | None = None
+    conversation: Name | None = None
+    ticket: Name | None = None
+    since: Annotated[float, msgspec.Meta(ge=0, le=1e11)] | None = None
+    before: Annotated[str, msgspec.Meta(pattern=r"^\d{1,11}\.\d+_\d{1,18}_\d{1,9}$")] | None = None
+    limit: Limit = 100
+
+
+class Approve(msgspec.Struct, forbid_unknown_fields=True):
+    pass
+
+
+class Reject(msgspec.Struct, forbid_unknown_fields=True):
+    reason: str = ""
+
+
+class Settle(msgspec.Struct, forbid_unknown_fields=True):
+    happened: bool
+
+
+class Outcome(msgspec.Struct, gc=False):
+    """A call's result."""
+
+    status: Status
+    ok: bool
+    text: str
+    value: Any
+    ticket: str | None
+    more: dict[str, Any] | None
+    retryable: bool
+    cached: bool
+    repeated: bool
+    images: list[dict[str, Any]]
+
+
+class Rest:
+    def __init__(self, gate: Gate, settings: Settings, guard: Guard) -> None:
+        self._gate, self._settings, self._guard = gate, settings, guard
+
+    async def serve(self, exchange: Exchange, holder: Pass, path: str) -> None:
+        try:
+            status, body = await self._route(exchange, holder, path.split("/", 3)[2:])
+        except Refusal as error:
+            raise Refused(HTTP_STATUS[error.status], error.status, str(error)) from None
+        except DefinitionError as error:
+            raise Refused(400, "invalid", str(error)) from None
+        except StoreError:
+            raise Refused(503, "unavailable", "The store does not answer. Try again.") from None
+        await exchange.respond(status, _encode(body))
+
+    async def _route(self, exchange: Exchange, holder: Pass, parts: list[str]) -> tuple[int, Any]:
+        match exchange.scope["method"], *parts:
+            case "POST", "tools", name:
+                session = self._guard.calling(exchange, holder)
+                return await self._call(exchange, session, name, await exchange.body())
+            case "POST", "calls":
+                return await self._model_call(exchange, self._guard.calling(exchange, holder))
+            case "GET", "tools":
+                session = self._guard.calling(exchange, holder)
+                return 200, {"tools": await _tools(session, _query(exchange, ToolsQuery))}
+            case "GET", "tickets":
+                return 200, await self._tickets(holder, _query(exchange, TicketsQuery))
+            case "GET", "tickets", id:
+                return 200, await self._ticket(exchange, holder, id)
+            case "POST", "tickets", rest:
+                return 200, await self._decide(exchange, holder, *rest.partition("/")[::2])
+            case "GET", "audit":
+                return 200, await self._audit(holder, _query(exchange, AuditQuery))
+            case "GET", "openapi.json":
+                tools = () if holder.decides else holder.session.tools()
+                document = import_module("callgate.web.openapi").document
+                return 200, document(self._gate.name, exchange.base_url(), tools)
+            case (_, "tools" | "tickets" | "audit" | "openapi.json") | (_, "calls"):
+                raise _wrong_method(b"POST" if parts == ["calls"] else b"GET")
+            case _, "tools" | "tickets" as what, _:
+                raise _wrong_method(b"POST" if what == "tools" else b"GET, POST")
+        raise _no_path()
+
+    async def _call(
+        self,
+        exchange: Exchange,
+        session: Session,
+        name: str,
+        arguments: RawArguments,
+        id: str | None = None,
+    ) -> tuple[int, Outcome]:
+        whole = bool(exchange.scope["query_string"]) and _query(exchange, CallQuery).whole
+        # A call with an id says for itself whether it is a repeat.
+        key, seconds = exchange.idempotency_key(), 0 if id else self._settings.repeat_seconds
+        work = session.call(name, arguments, id, key=key, repeat_seconds=seconds)
+        result = await exchange.while_connected(work)
+        return HTTP_STATUS[result.status], self._outcome(exchange, result, whole)
+
+    async def _model_call(self, exchange: Exchange, session: Session) -> tuple[int, Outcome]:
+        body = await exchange.body()
+        asked = _decoded(body, CallBody)
+        name, text = asked.name, bytes(asked.arguments)
+        _decoded(without(body, text), CallBody, strictly=True)
+        arguments: RawArguments = text
+        if text[:1] == b'"':
+            arguments = text = _decoded(text, str).encode()
+        if asked.format:
+            offered = offer(session.tools(), _api(asked.format))
+            name = offered.tool_name(name)
+            arguments = offered.restore(name, _text(text))
+        session = self._gate.session(session.caller, asked.conversation)
+        return await self._call(exchange, session, name, arguments, asked.id)
+
+    def _outcome(self, exchange: Exchange, result: Result, whole: bool = False) -> Outcome:
+        text, value = result.text, result.whole
+        if result.ticket and result.status is Status.PENDING:
+            text += f" A person decides it {exchange.place(result.ticket)}"
+        if value and len(value) > self._gate.limits.result_chars and not whole:
+            value = None
+        return Outcome(
+            result.status,
+            result.ok,
+            text,
+            msgspec.Raw(value) if value and result.is_json else value,
+            result.ticket,
+            result.more,
+            result.retryable,
+            result.cached,
+            result.repeated,
+            [{"media_type": each.media_type, "data": each.data} for each in result.images],
+        )
+
+    async def _visible(self, holder: Pass, id: str) -> Ticket:
+        """A token that calls is in a model's hands, so it sees only its own caller's tickets."""
+        person = holder.session.caller
+        return await self._gate.ticket(id, by=person if holder.decides else _without_roles(person))
+
+    async def _tickets(self, holder: Pass, query: TicketsQuery) -> dict[str, Any]:
+        person = holder.session.caller
+        found = await self._gate.tickets(
+            query.state,
+            caller=query.caller,
+            tool=query.tool,
+            by=person if holder.decides else _without_roles(person),
+            before=await self._visible(holder, query.before) if query.before else None,
+            limit=query.limit,
+        )
+        last = found[-1].id if len(found) == query.limit else None
+        return {"tickets": list(map(_ticket, found)), "next": last}
+
+    async def _ticket(self, exchange: Exchange, holder: Pass, id: str) -> dict[str, Any]:
+        ticket = await self._visible(holder, id)
+        result = ticket.result
+        if result.untrusted and not holder.decides:
+            result = await self._gate.session(holder.session.caller, ticket.conversation).outcome(
+                id
+            )
+        whole = _query(exchange, CallQuery).whole
+        return _ticket(ticket) | {"result": self._outcome(exchange, result, whole)}
+
+    async def _decide(self, exchange: Exchange, holder: Pass, id: str, verb: str) -> Outcome:
+        if verb not in ("approve", "reject", "settle"):
+            raise _no_path()
+        gate, by = self._gate, self._guard.deciding(exchange, holder)
+        body = await exchange.body() or b"{}"
+        if verb == "approve":
+            _decoded(body, Approve)  # So that {"approved": false} cannot approve.
+            result = await gate.approve(id, by=by)
+        elif verb == "reject":
+            result = await gate.reject(id, by=by, reason=_decoded(body, Reject).reason)
+        else:
+            happened = _decoded(body, Settle, strictly=True).happened
+            result = await gate.settle(id, by=by, happened=happened)
+        return self._outcome(exchange, result)
+
+    async def _audit(self, holder: Pass, query: AuditQuery) -> dict[str, Any]:
+        gate, person = self._gate, holder.session.caller
+        if gate.auditor not in person.roles:
+            raise Refused(403, "denied", f"Reading the audit needs the role {gate.auditor}.")
+        filters = msgspec.structs.asdict(query)
+        if query.before:
+            at, row, index = query.before.split("_")
+            filters["before"] = float(at), int(row), int(index)
+        found = await gate.audit(**filters, by=person)
+        last = "_".join(map(repr, found[-1].cursor)) if len(found) == query.limit else None
+        return {"records": list(map(exports.as_dict, found)), "next": last}
+
+
+def _without_roles(person: Caller) -> Caller:
+    return Caller(person.id, tenant=person.tenant)
+
+
+async def _tools(session: Session, query: ToolsQuery) -> Any:
+    tools = (
+        session.tools() if query.q is None else Toolset(await session.search(query.q, query.limit))
+    )
+    if query.format == "mcp":
+        return list(map(import_module("callgate.mcp.wire").definition, tools))
+    if query.format:
+        return msgspec.Raw(offer(tools, _api(query.format), model=query.model).encoded)
+    if _tool not in tools.memo:
+        tools.memo[_tool] = msgspec.Raw(_encode(list(map(_tool, tools))))
+    return tools.memo[_tool]
+
+
+def _tool(tool: Tool) -> dict[str, Any]:
+    described = {"name": tool.name, "description": tool.description, "kind": tool.kind}
+    return described | {"input_schema": tool.schema, "output_schema": tool.output_schema}
+
+
+def _ticket(ticket: Ticket) -> dict[str, Any]:
+    approval = ticket.approval
+    return {
+        "id": ticket.id,
+        "state": ticket.state,
+        "tool": ticket.tool,
+        "arguments": msgspec.Raw(ticket.arguments_text),
+        "summary": ticket.summary,
+        "caller": ticket.caller.id,
+        "tenant": ticket.caller.tenant,
+        "conversation": ticket.conversation,
+        "approval": approval.value if isinstance(approval, Approval) else approval,
+        "decided_by": ticket.decided_by.id if ticket.decided_by else None,
+        "created": ticket.created,
+        "due": ticket.due,
+    }
+
+
+def _api(format: str) -> str:
+    if format not in APIS:
+        raise Refused(400, "invalid", f'format is one of {", ".join(APIS)}, not "{label(format)}".')
+    return format
+
+
+def _query(exchange: Exchange, kind: type[S]) -> S:
+    given = dict(parse_qsl(exchange.scope["query_string"].decode(errors="replace")))
+    return checked(kind, given, "The query", noun="parameter", strict=False)
+
+
+def _decoded(text: bytes, kind: type[T], *, strictly: bool = False) -> T:
+    try:
+        if strictly:
+            strict_json.decode(text)
+        return msgspec.json.decode(text, type=kind)
+    except (ValueError, RecursionError) as error:
+        raise Refused(400, "invalid", f"The body is not right: {label(error)}.") from None
+
+
+def _text(arguments: bytes) -> str:
+    try:
+        return arguments.decode()
+    except UnicodeError:
+        raise Refused(400, "invalid", "The body is not UTF-8.") from None
+
+
+def _wrong_method(allowed: bytes) -> Refused:
+    return Refused(405, "invalid", f"Use {allowed.decode()} here.", (b"allow", allowed))
+
+
+def _no_path() -> Refused:
+    return Refused(404, "not_found", "There is no such path. See /v1/openapi.json.")

@@ -3,6 +3,7 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import functools
+import os
 import re
 import subprocess
 import sys
@@ -257,7 +258,9 @@ arguments = gate.tools["tool"].arguments
 print(arguments.digest, canonical(arguments.parse("")[1]))
 """
     outputs = {
-        subprocess.check_output([sys.executable, "-c", program], env={"PYTHONHASHSEED": seed})
+        subprocess.check_output(
+            [sys.executable, "-c", program], env={**os.environ, "PYTHONHASHSEED": seed}
+        )
         for seed in "12"
     }
     assert len(outputs) == 1

@@ -9,8 +9,9 @@ import socket
 import sys
 
 import pytest
+import uvloop
 
-from callgate import Caller, DefinitionError, Gate
+from callgate import Caller, DefinitionError, Gate, Retryable
 from callgate.gateway import mount
 from callgate.testing import temporary
 from tests.gateway.fake import Plan, over_http, tool
@@ -111,12 +112,29 @@ async def test_a_forgotten_session_is_opened_again_and_the_write_sent_once(gate,
     assert [change.tool for change in up.changes] == ["extra"]
 
 
-async def test_a_killed_server_is_started_again(gate, plan):
-    mount(gate, "up", reads="*", **plan.set(tools=[tool("look")]).stdio)
-    await gate.session(ANN).call("up_look")
-    os.kill(plan.calls[0]["pid"], signal.SIGKILL)
-    assert (await gate.session(ANN).call("up_look")).ok
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
+def test_a_killed_server_is_started_again(plan, run):
+    async def main():
+        mount(gate := Gate("test", ":memory:"), "up", reads="*", **plan.stdio)
+        async with gate:
+            await gate.session(ANN).call("up_look")
+            os.kill(plan.calls[0]["pid"], signal.SIGKILL)
+            assert (await gate.session(ANN).call("up_look")).ok
+
+    plan.set(tools=[tool("look")])
+    run(main())
     assert plan.calls[0]["pid"] != plan.calls[-1]["pid"]
+
+
+async def test_a_frozen_server_is_replaced(gate, plan):
+    up = mount(gate, "up", reads="*", **plan.set(tools=[tool("look")]).stdio)
+    await gate.session(ANN).call("up_look")
+    os.kill(plan.calls[0]["pid"], signal.SIGSTOP)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Retryable, match="did not list"):
+        patch.setattr(sys.modules["callgate.gateway.mounts"], "_LIST_SECONDS", 0.1)
+        await up.refresh()
+    assert (await gate.session(ANN).call("up_look")).ok
+    await until(lambda: not is_running(plan.calls[0]["pid"]))
 
 
 @pytest.mark.parametrize("source", ["callers", "credentials"])
@@ -151,6 +169,17 @@ async def test_isolated_callers_have_a_process_each(gate, plan):
         await gate.session(Caller(id)).call("up_look")
     first, second, third = (each["pid"] for each in plan.calls)
     assert first == third != second
+
+
+async def test_the_longest_idle_caller_makes_room(gate, plan):
+    with over_http(plan.set(tools=[tool("look")])) as (url, sessions):
+        own = {"credentials": lambda who: {"headers": {"Authorization": who.id}}}
+        mount(gate, "up", url=url, reads="*", **own)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("callgate.gateway.pool._MOST_SESSIONS", 3)
+            for id in ("a", "b", "a", "c", "a", "b"):
+                assert (await gate.session(Caller(id)).call("up_look")).ok
+    assert list(sessions.values()) == [None, "a", "b", "c", "b"]
 
 
 async def test_a_child_inherits_none_of_our_secrets(gate, plan, monkeypatch):

@@ -61,8 +61,11 @@ class Service:
     def __init__(self):
         self.requests, self.response = [], (200, {"set-cookie": "session=first"}, {"ok": True})
 
+        self.ports = set()
+
     def __call__(self, request):
         self.requests.append((request.path, request.headers, request.body))
+        self.ports.add(request.client_address[1])
         return self.response
 
 
@@ -164,6 +167,14 @@ async def test_a_bound_name_is_filled_wherever_the_operation_has_it(gate, servic
     assert (await session.call("api_save", {"body": {"age": 5}})).ok
     ((path, _, body),) = service.requests
     assert (path, json.loads(body)) == ("/v1/users/ann", {"age": 5, "id": "ann"})
+
+
+async def test_connections_are_reused_even_after_a_refusal(gate, service):
+    service.response = 404, {}, b"No such user"
+    mount(gate, "api", **service.keys)
+    for _ in range(20):
+        await gate.session(ANN).call("api_user", {"id": "1"})
+    assert len(service.requests) == 20 > 5 * len(service.ports)
 
 
 async def test_a_connection_that_never_opened_proves_that_nothing_changed(gate, service):

@@ -1,8 +1,10 @@
 """The gateway in front of the reference servers and the Python SDK, and behind real clients."""
 
+import asyncio
 import base64
 import json
 import sys
+from contextlib import asynccontextmanager
 
 import httpx2
 import pytest
@@ -17,6 +19,7 @@ from callgate.mcp import catalog
 from callgate.providers import anthropic_messages, gemini, openai_chat, openai_responses
 from callgate.web import Tokens, create_app
 from tests.gateway import python_server
+from tests.gateway.fake import tool
 from tests.gateway.waiting import running
 from tests.mcp.node import node, package
 from tests.mock_providers import MODELS, Call, Reply, mock  # noqa: F401
@@ -41,10 +44,12 @@ approval = "staff"
     await gate.aclose()
 
 
-def connected(url, token):
+@asynccontextmanager
+async def connected(url, token):
 
     http = httpx2.AsyncClient(headers={"authorization": f"Bearer {token}"}, timeout=60)
-    return Client(streamable_http_client(f"{url}/mcp", http_client=http))
+    async with http, Client(streamable_http_client(f"{url}/mcp", http_client=http)) as client:
+        yield client
 
 
 async def test_the_filesystem_server_reads_freely_and_writes_after_approval(files, tmp_path):
@@ -149,3 +154,63 @@ async def test_a_callers_token_never_goes_upstream(gate):
             assert (await client.call_tool("py_add", {"a": 1, "b": 1})).content[0].text == "2"
     assert "ours" in seen[-1]
     assert token not in "".join(seen)
+
+
+LOOPBACK = """
+const { prototype } = require("net").Server, listen = prototype.listen;
+prototype.listen = function (port, then) {
+  return listen.call(this, +port, "127.0.0.1", () => console.log(this.address().port));
+};
+"""
+
+
+@pytest.mark.parametrize(("transport", "path"), [("streamableHttp", "mcp"), ("sse", "sse")])
+async def test_the_typescript_sdk_is_found_again_after_a_restart(gate, tmp_path, transport, path):
+    (preload := tmp_path / "loopback.cjs").write_text(LOOPBACK)
+
+    @asynccontextmanager
+    async def everything(port):
+        command = node(), "-r", preload, package("server-everything"), transport
+        server = await asyncio.create_subprocess_exec(*command, stdout=-1, env={"PORT": port})
+        try:
+            while not (line := (await server.stdout.readline()).strip()).isdigit():
+                assert not server.stdout.at_eof()
+            yield line.decode()
+        finally:
+            server.kill()
+            await server.communicate()
+
+    async with everything("0") as port:
+        keys = {
+            "url": f"http://127.0.0.1:{port}/{path}",
+            "type": "sse" if path == "sse" else "http",
+        }
+        mount(gate, "all", only="echo", **keys)
+        ticket = (await gate.session(ANN).call("all_echo", {"message": "hi"})).ticket
+    async with everything(port), asyncio.timeout(60):
+        while (result := await gate.approve(ticket, by=ANN)).status == "unavailable":
+            await asyncio.sleep(0.1)
+        assert result.text == "Echo: hi"
+
+
+async def test_a_gateway_served_on_stdio_can_itself_be_mounted(gate, files, tmp_path):
+    serve = ["-m", "callgate", "serve", tmp_path / "callgate.toml", "--stdio", "--caller", "ann"]
+    env = {"XDG_STATE_HOME": tmp_path / "state"}
+    mount(gate, "outer", command=sys.executable, args=serve, env=env, trust_annotations=True)
+    read = await gate.session(ANN).call("outer_files_read_text_file", {"path": "café.txt"})
+    assert read.text == "Xin chào"
+    assert gate.tools["outer_files_write_file"].is_write
+
+
+async def test_huge_structured_content_beside_a_short_text_is_not_passed_on(gate, plan):
+    result = {
+        "content": [{"type": "text", "text": "Found."}],
+        "structuredContent": {"a": "x" * 5_000_000},
+    }
+    plan.set(tools=[tool("look")], answers={"look": {"result": result}})
+    mount(gate, "up", reads="*", **plan.stdio)
+    token = await Tokens(gate).create(ANN)
+    async with running(create_app(gate)) as url, connected(url, token) as client:
+        shown = await client.call_tool("up_look")
+    assert "Found." in shown.content[0].text
+    assert len(shown.model_dump_json()) < 3 * gate.limits.result_chars

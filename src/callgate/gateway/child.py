@@ -8,6 +8,7 @@ While it lives the group's id cannot be reused, so no signal can reach a strange
 import asyncio
 import os
 import signal
+import socket
 import subprocess
 import weakref
 from collections.abc import Mapping, Sequence
@@ -39,17 +40,23 @@ class Child:
             env={"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"},
             process_group=0,
         )
+        # Socket pairs, as Node gives its children. uvloop closes a pipe's descriptor twice, and the
+        # second time could hit a file that another thread has just opened.
+        (self.input, stdin), (self.output, stdout) = socket.socketpair(), socket.socketpair()
+        inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         try:
-            self.process = subprocess.Popen(
-                command,
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                env={name: os.environ[name] for name in _INHERITED if name in os.environ} | {**env},
-                cwd=cwd,
-                process_group=self._warden.pid,
-            )
+            with stdin, stdout:
+                self.process = subprocess.Popen(
+                    command,
+                    stdin=stdin.fileno(),
+                    stdout=stdout.fileno(),
+                    env={**inherited, **env},
+                    cwd=cwd,
+                    process_group=self._warden.pid,
+                )
         except BaseException:
+            self.input.close()
+            self.output.close()
             self._end_group()
             raise
         _children.add(self)

@@ -5,9 +5,11 @@ share, no redirect that could carry a credential elsewhere, and no URL in the lo
 """
 
 import ssl
+from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from functools import cache
+from time import monotonic
 from urllib.request import getproxies, proxy_bypass
 
 from callgate.core.errors import needs_extra
@@ -21,11 +23,12 @@ __all__ = ["URL", "Http", "Response", "is_same_origin", "media_type"]
 
 EVENTS = "text/event-stream"
 _ALWAYS = {"user-agent": "callgate", "accept-encoding": "identity"}
-_TIMEOUTS = {"timeout": {"connect": 10, "pool": 30}}
-# A server that closes an idle connection as we reuse it leaves a write in doubt. Node and uvicorn
-# close theirs after 5 s, and gunicorn after 2 s, so we close ours first.
-_LIMITS = httpx2.Limits(max_connections=256, max_keepalive_connections=64, keepalive_expiry=1.5)
-_UNSENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
+_TIMEOUTS = {"timeout": {"connect": 10}}
+# A server that closes an idle connection as we reuse it leaves a write in doubt. Node, uvicorn and
+# Apache close theirs after 5 s, so we close ours first.
+_IDLE_SECONDS = 4
+_ONE = httpx2.Limits(max_connections=1, keepalive_expiry=_IDLE_SECONDS)
+_UNSENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 
 
 class Http:
@@ -33,8 +36,18 @@ class Http:
         self.url, self.most = URL(url), most
         host = self.url.host
         is_direct = host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(host)
-        proxy = None if is_direct else getproxies().get(self.url.scheme)
-        self._pool = httpx2.AsyncHTTPTransport(verify=_trust(), limits=_LIMITS, proxy=proxy)
+        self._proxy = None if is_direct else getproxies().get(self.url.scheme)
+        # The library's own pool looks at every connection twice for each request, which doubles
+        # the cost of a call under load. So each transport holds one, and the latest is reused.
+        self._idle: deque[tuple[float, httpx2.AsyncHTTPTransport]] = deque()
+        self._is_closed = False
+
+    async def _connection(self) -> httpx2.AsyncHTTPTransport:
+        while self._idle and self._idle[0][0] < monotonic() - _IDLE_SECONDS:
+            await self._idle.popleft()[1].aclose()
+        if self._idle:
+            return self._idle.pop()[1]
+        return httpx2.AsyncHTTPTransport(verify=_trust(), limits=_ONE, proxy=self._proxy)
 
     @asynccontextmanager
     async def send(
@@ -44,17 +57,24 @@ class Http:
         request = httpx2.Request(
             method, url, headers={**_ALWAYS, **headers}, content=body, extensions=_TIMEOUTS
         )
+        connection, is_reusable = await self._connection(), False
         try:
-            response = await self._pool.handle_async_request(request)
+            response = await connection.handle_async_request(request)
             response.request = request
             try:
                 yield response
             finally:
                 await response.aclose()
+                is_reusable = not self._is_closed
         except _UNSENT as error:
             raise Unreachable(f"no connection to {url.netloc.decode()}: {error}") from None
         except (httpx2.RequestError, ssl.SSLError) as error:
             raise CutOff from error
+        finally:
+            if is_reusable:
+                self._idle.append((monotonic(), connection))
+            else:
+                await connection.aclose()
 
     async def chunks(self, response: Response) -> AsyncIterator[bytes]:
         size = 0
@@ -76,7 +96,9 @@ class Http:
             raise TooLarge(self.most) from None
 
     async def close(self) -> None:
-        await self._pool.aclose()
+        self._is_closed = True
+        while self._idle:
+            await self._idle.pop()[1].aclose()
 
 
 @cache

@@ -176,10 +176,15 @@ class Mount:
                 self._apply_or_withhold()
 
     async def _list(self, here: _Connected, may_resend: bool = True) -> tuple[Link, list[Any]]:
-        link = await here.pool.for_listing().opened()
+        link = await (slot := here.pool.for_listing()).opened()
         try:
             async with asyncio.timeout(_LIST_SECONDS):
-                return link, await link.definitions()
+                listed = await link.definitions()
+            slot.is_stuck = False
+            return link, listed
+        except TimeoutError:
+            slot.is_stuck = True
+            raise Unreachable(f"it did not list its tools in {_LIST_SECONDS} s") from None
         except (Forgotten, CutOff):
             if not may_resend:
                 raise

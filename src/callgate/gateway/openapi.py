@@ -97,7 +97,8 @@ class _Reader:
         self._schemas: dict[str, tuple[Any, set[str]]] = {}
         self._names: dict[str, str] = {}
         self.paths: dict[str, Json] = {}
-        self._by_depth: dict[int, list[tuple[str, list[str]]]] = {}
+        self._tree: dict[str | None, Any] = {}
+        """The paths, step by step. "{" stands for any step with a placeholder; None lists ends."""
         listed = document.get("paths")
         for path, item in listed.items() if isinstance(listed, dict) else ():
             if path.startswith("/") and isinstance(item, dict):
@@ -105,7 +106,10 @@ class _Reader:
                     self.paths[path] = self._resolved(item)
                 except _Unsupported as reason:
                     raise ValueError(f"{path}: {reason}") from None
-                self._by_depth.setdefault(path.count("/"), []).append((path, path.split("/")))
+                branch = self._tree
+                for step in path.split("/"):
+                    branch = branch.setdefault("{" if "{" in step else step, {})
+                branch.setdefault(None, []).append(path)
 
     def _at(self, reference: str) -> Any:
         if not str(reference).startswith("#/"):
@@ -209,13 +213,16 @@ class _Reader:
 
     def _rivals(self, path: str) -> list[str]:
         """The other paths that an argument could turn this one into, such as /users/me."""
-        own = path.split("/")
-        return [
-            other
-            for other, steps in (self._by_depth[len(own) - 1] if "{" in path else ())
-            if all(a == b or "{" in a or "{" in b for a, b in zip(own, steps, strict=True))
-            and _literal(steps) > _literal(own)
-        ]
+        branches = [self._tree] if "{" in path else []
+        for step in path.split("/"):
+            branches = [
+                branch[key]
+                for branch in branches
+                for key in (branch if "{" in step else (step, "{"))
+                if key is not None and key in branch
+            ]
+        others = (other for branch in branches for other in branch.get(None, ()))
+        return sorted(other for other in others if _literal(other) > _literal(path))
 
     def _with_definitions(self, schema: Json) -> Json:
         own, pending = self._converted(schema)
@@ -255,9 +262,9 @@ class _Reader:
         return own, references
 
 
-def _literal(steps: list[str]) -> list[int]:
+def _literal(path: str) -> list[int]:
     """Routers prefer the path whose earliest step has more fixed text."""
-    return [len(PLACEHOLDER.sub("", step)) if "{" in step else 2**30 for step in steps]
+    return [len(PLACEHOLDER.sub("", step)) if "{" in step else 2**30 for step in path.split("/")]
 
 
 def _usual_style(place: str) -> str:

@@ -30,6 +30,8 @@ class Slot:
     def __init__(self, dialler: Dialler, credentials: Credentials) -> None:
         self.link: Link | None = None
         self.users, self.used = 0, monotonic()
+        self.is_stuck = False
+        """It has stopped answering, and is replaced as soon as no write could be cut off."""
         self._failure = "it is closing"
         self._failed_at = 0.0
         # The task is nobody's call, so no caller's cancellation or context reaches it.
@@ -45,7 +47,7 @@ class Slot:
     @property
     def is_spent(self) -> bool:
         if self.link:
-            return not self.link.is_open
+            return not self.link.is_open or (self.is_stuck and not self.users)
         return self._opening.done() and monotonic() > self._failed_at + _REST_SECONDS
 
     async def opened(self) -> Link:

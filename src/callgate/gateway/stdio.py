@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 
 from callgate.gateway.child import Child
-from callgate.gateway.faults import CutOff, Forgotten, TooLarge
+from callgate.gateway.faults import CutOff, Forgotten, TooLarge, Unreachable
 from callgate.gateway.rpc import Channel, Json, encode
 
 
@@ -14,21 +14,22 @@ class Stdio(Channel, asyncio.Protocol):
     def __init__(self, name: str, on_change: Callable[[], None], child: Child, most: int) -> None:
         super().__init__(name, on_change)
         self._child, self._most = child, most
-        self._loop = asyncio.get_running_loop()
         self._line = bytearray()
-        self._input: asyncio.WriteTransport | None = None
-        self._output: asyncio.ReadTransport | None = None
+        self._input: asyncio.Transport | None = None
+        self._output: asyncio.Transport | None = None
 
     async def open(self) -> None:
-        process = self._child.process
-        self._input, _ = await self._loop.connect_write_pipe(asyncio.Protocol, process.stdin)
-        self._output, _ = await self._loop.connect_read_pipe(lambda: self, process.stdout)
+        connect = asyncio.get_running_loop().create_connection
+        self._input, _ = await connect(asyncio.Protocol, sock=self._child.input)
+        self._output, _ = await connect(lambda: self, sock=self._child.output)
 
     async def exchange(self, request: Json, headers: Mapping[str, str]) -> Json:
         assert self._input
+        if self.is_open and self._input.get_write_buffer_size() > self._most:
+            raise Unreachable("it has stopped reading")
         if self.is_open and not self._input.is_closing():
             self._input.write(encode(request) + b"\n")
-        # A pipe with no reader fails at once, and so nothing has read the request.
+        # Writing to a dead process fails at once, and then nothing has read the request.
         if not self.is_open or self._input.is_closing():
             self.is_open = False
             raise Forgotten("its process has ended")

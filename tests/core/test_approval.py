@@ -248,3 +248,20 @@ async def test_stored_arguments_stay_exact_and_secrets_are_masked_then_erased(ma
         await second.aclose()
         files = Path(first.store.location).parent.glob("store.db*")
         assert all(b"s3cret" not in file.read_bytes() for file in files)
+
+
+@pytest.mark.parametrize("error", [Invalid, RuntimeError])
+@pytest.mark.parametrize("where", ["check", "read", "write"])
+async def test_a_secret_that_an_error_quotes_is_masked(gate, caplog, error, where):
+    def log_in(pin: SecretStr) -> None:
+        raise error(f"{pin.get_secret_value()} is wrong")
+
+    if where == "write":
+        gate.write(log_in, approval=UNATTENDED)
+    else:
+        gate.read(log_in, check=[log_in] * (where == "check"))
+    result = await gate.session(ANN).call("log_in", {"pin": "s3cret"})
+    everything = f"{result.text} {await gate.audit()} {caplog.text}"
+    assert "is wrong" in everything
+    assert "s3cret" not in everything
+    assert (result.status == "invalid") == (error is Invalid)

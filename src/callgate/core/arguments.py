@@ -4,6 +4,7 @@
 `_parse_fully`, which alone repairs, refuses and explains.
 """
 
+import dataclasses
 import gc
 import hashlib
 import logging
@@ -22,6 +23,7 @@ from callgate.core.diagnosis import Diagnosis
 from callgate.core.errors import DefinitionError, Invalid, Refusal
 from callgate.core.limits import Limits
 from callgate.core.parameters import Converter, derive
+from callgate.core.patterns import affordable_bytes
 from callgate.core.schema import DECIMAL, Compiled, Node, Place, every_node, is_open, types_of
 from callgate.core.signature import Signature
 
@@ -81,6 +83,13 @@ def from_schema(schema: Mapping[str, Any], *, tool: str, limits: Limits) -> "Arg
     )
 
 
+def _patterns(schema: Node) -> Iterator[str]:
+    for node in every_node(schema):
+        if type(node.get("pattern")) is str:
+            yield node["pattern"]
+        yield from node.get("patternProperties", ())
+
+
 def _closed_by_default(top: Place) -> bool:
     """Whether a raw schema lists its properties and leaves others unmentioned."""
     extras = ("additionalProperties", "unevaluatedProperties")
@@ -109,6 +118,8 @@ class Arguments:
         self.schema = schema
         self.names = names
         self.has_secrets = any(map(masking.is_secret, top.below))
+        if (most := affordable_bytes(_patterns(schema))) < limits.argument_bytes:
+            limits = dataclasses.replace(limits, argument_bytes=max(int(most), 1))
         self._tool, self._top, self._limits = tool, top, limits
         self._rules, self._convert = rules, converter.convert if converter else None
         self.parse: Callable[[Raw], Parsed] = self._quick_path(

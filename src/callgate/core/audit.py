@@ -21,6 +21,9 @@ Topic = tuple[tuple[str, str, str, str], str, str, str, bool]
 """Who (as a Heading begins), tool, kind, status, and whether a ticket has the record already."""
 Batch = defaultdict[Topic, list[audit.Entry]]
 
+FROM_TOOL = "From the tool: "
+"""Begins the detail of a read that the gate let through, so that a replay can tell."""
+
 _PAUSE_SECONDS = 0.025
 _LAG_SECONDS = 0.05
 _RETRY_SECONDS = 0.25

@@ -88,6 +88,7 @@ class Cache:
                 self._keep(key, result, count, expires, len(key[1]) + len(key[3]))
             return result
 
+        proposal.reached = True
         return await self._share((key, count), fill)
 
     async def _read(self, tenant: str | None) -> None:

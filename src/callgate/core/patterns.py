@@ -1,9 +1,15 @@
-"""Rewrites common ECMAScript patterns that a linear-time engine would not take as they are."""
+"""Fits ECMAScript patterns to a linear-time engine, and says what running them can cost."""
 
+import math
 import re
+from collections.abc import Iterable
 from typing import Any
 
 _TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|\(\?[=!]|.", re.DOTALL)
+_COUNTS = re.compile(r"\{([0-9]{1,9})(?:,([0-9]{0,9}))?\}")
+_COUNTED = re.compile(rf"\{{[0-9,]+\}}|\(\?:|{_TOKEN.pattern}", re.DOTALL)
+_NARROW = 64
+_STEPS = 200_000_000
 _IN_CLASS = re.compile(r"(\\[dws])-|-(?=\\[dws])|\\.", re.IGNORECASE | re.DOTALL)
 _ANCHORS = {r"\A": "^", r"\Z": "$", r"\z": "$"}
 _ASCII = {r"\d": "[0-9]", r"\D": "[^0-9]", r"\w": "[0-9A-Za-z_]", r"\W": "[^0-9A-Za-z_]"}
@@ -47,3 +53,38 @@ def _lookahead_end(tokens: list[str]) -> int | None:
 def ascii_classes(pattern: str) -> str:
     """For pydantic's engine, in which a digit is any of Unicode's."""
     return re.sub(r"\\.", lambda escape: _ASCII.get(escape[0], escape[0]), pattern)
+
+
+def width(pattern: str) -> int:
+    """At most how many places of the pattern a match can be in at once.
+
+    Matching costs the text's length times this. After a `^`, all up to and including the first
+    part of varying length is followed in step with the text, and so counts as one place.
+    """
+    tokens = _COUNTED.findall(pattern)
+    in_step = tokens[:1] == ["^"]
+    groups, last, bars = [0], 0, set()
+    for token in tokens:
+        if token.startswith("("):
+            groups.append(0)
+        elif token == ")" and len(groups) > 1:
+            last = groups.pop()
+            groups[-1] += last
+        elif token == "|":
+            bars.add(len(groups))
+        elif counts := _COUNTS.fullmatch(token):
+            if not (in_step and last == 1 and len(groups) == 1 and not bars):
+                groups[-1] += last * max(0, max(int(each or 0) for each in counts.groups()) - 1)
+            in_step = in_step and "," not in token
+        elif token in "*+?":
+            in_step = False
+        else:
+            last = 1
+            groups[-1] += 1
+    return width(f"(?:{pattern})") if 1 in bars and tokens[0] == "^" else sum(groups)
+
+
+def affordable_bytes(patterns: Iterable[str]) -> float:
+    """How much text these patterns can be run on in under a second, whatever the text."""
+    widths = [each for each in map(width, patterns) if each > _NARROW]
+    return _STEPS // sum(widths) if widths else math.inf

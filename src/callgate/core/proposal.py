@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 import time
+import traceback
 from collections.abc import Awaitable
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,16 @@ import msgspec
 
 from callgate.core.caller import Call, Caller
 from callgate.core.deadline import Overdue
-from callgate.core.errors import InDoubt, Limited, Refusal, Retryable, StoreError
+from callgate.core.errors import (
+    Denied,
+    InDoubt,
+    Invalid,
+    Limited,
+    NotFound,
+    Refusal,
+    Retryable,
+    StoreError,
+)
 from callgate.core.keys import fresh, owned
 from callgate.core.result import Result, Status
 from callgate.core.text import encodable
@@ -25,6 +35,7 @@ if TYPE_CHECKING:
     from callgate.core.session import Session
 
 log = logging.getLogger("callgate")
+_SHOWN = (Invalid, Denied, NotFound, Limited, Retryable, Refusal, InDoubt)
 
 
 class Proposal(msgspec.Struct):
@@ -39,6 +50,8 @@ class Proposal(msgspec.Struct):
     """The id of its ticket, if it has or will have one."""
     claimed: bool = False
     """Whether it is past the point where cancelling it has no effect."""
+    reached: bool = False
+    """Whether it is a read that passed the gate, so that any failure is the tool's own."""
 
     def keywords(self, step: Step) -> dict[str, Any]:
         values = self.values
@@ -67,9 +80,28 @@ class Proposal(msgspec.Struct):
     def ask(self, step: Step) -> Awaitable[Any]:
         """Starts one of the author's functions: on the loop if it is async, else on a thread."""
         keywords = self.keywords(step)
-        if step.is_async:
-            return step.function(**keywords)  # type: ignore[no-any-return]
-        return in_thread(lambda: step.function(**keywords), lane=self.tool.lane)
+        work: Awaitable[Any] = (
+            step.function(**keywords)
+            if step.is_async
+            else in_thread(lambda: step.function(**keywords), lane=self.tool.lane)
+        )
+        return self._discreetly(work) if self.tool.arguments.has_secrets else work
+
+    async def _discreetly(self, work: Awaitable[Any]) -> Any:
+        try:
+            return await work
+        except Exception as error:
+            self._raise_if_secret(error)
+            raise
+
+    def _raise_if_secret(self, error: Exception) -> None:
+        """Replaces an error that quotes a secret argument, before it is shown, stored or logged."""
+        if self.tool.arguments.has_secrets:
+            shown = isinstance(error, Refusal | InDoubt)
+            text = str(error) if shown else "".join(traceback.format_exception(error))
+            if (hidden := self.tool.arguments.hide(text, self.text)) != text:
+                kind = next(each for each in _SHOWN if isinstance(error, each)) if shown else None
+                raise (kind or RuntimeError)(hidden) from None
 
     async def check(self) -> None:
         for step in self.tool.checks:
@@ -104,8 +136,8 @@ class Proposal(msgspec.Struct):
         while True:
             try:
                 return await step.function(**keywords)
-            except Retryable:
-                if (pause := self._pause(tries := tries + 1)) is None:
+            except Exception as error:
+                if (pause := self._pause(error, tries := tries + 1)) is None:
                     raise
             await asyncio.sleep(pause)
 
@@ -119,16 +151,19 @@ class Proposal(msgspec.Struct):
                 if isinstance(value, CoroutineType):  # A lambda around an async function.
                     return asyncio.run_coroutine_threadsafe(value, loop).result()
                 return value
-            except Retryable:
-                if (pause := self._pause(tries := tries + 1)) is None:
+            except Exception as error:
+                if (pause := self._pause(error, tries := tries + 1)) is None:
                     raise
             time.sleep(pause)
 
-    def _pause(self, tries: int) -> float | None:
+    def _pause(self, error: Exception, tries: int) -> float | None:
         """How long to wait before another try, if there is to be one."""
         pause: float = min(0.05 * 2**tries, 5) * random.uniform(0.5, 1)
         in_time = time.monotonic() + pause < self.deadline
-        return pause if tries <= self.tool.retries and in_time else None
+        if isinstance(error, Retryable) and tries <= self.tool.retries and in_time:
+            return pause
+        self._raise_if_secret(error)
+        return None
 
 
 def is_fault(error: BaseException) -> bool:

@@ -68,6 +68,7 @@ async def _attempt(proposal: Proposal, fallback: Step | None = None) -> Result:
             job = _run_blocking, proposal, step, keywords, asyncio.get_running_loop()
             result = await in_thread(*job, lane=tool.lane, deadline=proposal.deadline)
     except Exception as error:
+        proposal.reached = True
         if circuit:
             circuit.leave(fault=is_fault(error))
         raise

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from callgate.core import paging, reads, writes
+from callgate.core.audit import FROM_TOOL
 from callgate.core.blocking import run_sync, twin
 from callgate.core.caller import Caller
 from callgate.core.deadline import within
@@ -141,6 +142,8 @@ class Session:
         if id is not None and not (len(id) < 200 and id.isprintable()):
             id = label(id)
         detail = None if result.status is OK else result.text[:_DETAIL_CHARS]
+        if detail and proposal and proposal.reached:
+            detail = FROM_TOOL + detail
         has_ticket = result.ticket is not None and tool is not None and not tool.builtin
         entry = time(), monotonic() - began, id, text, detail
         self.gate.audit_log.add((self._who, name, kind, result.status, has_ticket), entry)

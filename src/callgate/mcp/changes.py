@@ -18,7 +18,11 @@ from callgate.mcp.reading import allow_subscription
 
 _LOOK_SECONDS = 0.2
 _MOST_SUBSCRIPTIONS = 1000
-_LISTS = events.ToolsListChanged(), events.ResourcesListChanged(), events.PromptsListChanged()
+_LISTS: tuple[events.ServerEvent, ...] = (
+    events.ToolsListChanged(),
+    events.ResourcesListChanged(),
+    events.PromptsListChanged(),
+)
 
 
 @dataclass(slots=True)

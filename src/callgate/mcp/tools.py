@@ -55,7 +55,7 @@ class Tools:
                 listed.append(self._gate.registry.callable["ticket_status"])
             encoded = msgspec.json.encode([wire.definition(tool) for tool in listed])
             found = tools.memo[self] = msgspec.Raw(encoded)
-        return found  # type: ignore[no-any-return]
+        return found
 
     def own_name(self, name: str) -> str:
         """Undoes the escaping of a name that MCP does not allow."""

@@ -1,12 +1,15 @@
 """A PostgreSQL and a PgBouncer of our own, on loopback, each in a folder that goes with it."""
 
 import os
+import select
 import shutil
 import signal
 import socket
 import subprocess
 import tempfile
+import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psycopg
@@ -105,6 +108,13 @@ class PostgresServer(_Server):
         }
         self.command = [postgres, "-D", "data", *(f"--{k}={v}" for k, v in settings.items())]
 
+    def limit_files(self, size):
+        """Its writes past this offset of any file fail, as on a full disk, until it restarts."""
+        pid = self.process.pid
+        for each in [pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]:
+            command = [program("prlimit"), f"--pid={each}", f"--fsize={size}:"]
+            subprocess.run(command, capture_output=True, **_AS)  # It may have ended meanwhile.
+
     def hang_up(self):
         self.sql(
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
@@ -127,3 +137,60 @@ class Pooler(_Server):
         )
         for file in self.folder.iterdir():
             file.chmod(0o644)
+
+
+class Wire:
+    """The network between a gate and its server, which can be cut or left hanging."""
+
+    def __init__(self, server):
+        self._target = ("127.0.0.1", server.port)
+        self._listener = socket.create_server(("127.0.0.1", 0), backlog=256)
+        self.url = server.url_at(self._listener.getsockname()[1])
+        self._open = set()
+        self.down = False
+        self.hanging = False
+        """What is sent is lost, and a connection that has lost something never answers again."""
+        self.lose_commit = lambda sent: False
+        """Given what a transaction sent, says whether its commit's answer is lost."""
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                client, _ = self._listener.accept()
+                threading.Thread(target=self._carry, args=[client], daemon=True).start()
+
+    def _carry(self, client):
+        self._open.add(client)
+        with suppress(OSError), client, socket.create_connection(self._target) as server:
+            for each in (client, server):
+                each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            sent = b""
+            while not self.down:
+                source = select.select([client, server], [], [])[0][0]
+                if not (data := source.recv(2**16)):
+                    break
+                if self.hanging:
+                    while client.recv(2**16):  # Not even the server's hanging up gets through.
+                        pass
+                    break
+                (server if source is client else client).sendall(data)
+                if source is client:
+                    sent = data if b"BEGIN" in data else sent + data
+                    if data.endswith(b"COMMIT\0") and self.lose_commit(sent):
+                        server.recv(2**16)
+                        break
+        self._open.discard(client)
+
+    def cut(self):
+        for client in list(self._open):
+            with suppress(OSError):
+                client.shutdown(socket.SHUT_RDWR)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+        self.cut()

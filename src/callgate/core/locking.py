@@ -5,6 +5,7 @@ import random
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from datetime import UTC, datetime
 from decimal import Decimal
 from enum import Enum
 from functools import partial
@@ -56,6 +57,8 @@ def _spelling(value: Any) -> str | bytes:
     """Order 7 is one lock, whether a tool types it as int, str, Decimal or an enum."""
     if isinstance(value, Enum):
         value = value.value
+    if isinstance(value, datetime) and value.utcoffset() is not None:
+        value = value.astimezone(UTC)
     if isinstance(value, float | Decimal) and value == int(value):
         value = int(value)
     return str(value) if isinstance(value, str | int | UUID) else canonical(value)

@@ -291,7 +291,8 @@ async def _look_up(gate: "Gate", ticket: Ticket) -> Caller:
 
 async def _summary(proposal: Proposal) -> str | None:
     async def write(step: Step) -> str:
-        return visible(encodable(str(await proposal.ask(step)))[:_SUMMARY_CHARS], keep="\n")
+        text = proposal.tool.arguments.hide(str(await proposal.ask(step)), proposal.text)
+        return visible(encodable(text)[:_SUMMARY_CHARS], keep="\n")
 
     try:
         step = proposal.tool.summary

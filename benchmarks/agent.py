@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import count
+from itertools import count, product
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -39,6 +39,17 @@ def tool_call(id, name, arguments):
 
 
 def whole_reply(path, answered, id):
+    asked = {"name": "tool_0", "input" if b"messages" in path else "args": json.loads(ARGUMENTS)}
+    if b"messages" in path:
+        said = {"type": "text", "text": "Shipped."}
+        content = [said if answered else {"type": "tool_use", "id": id, **asked}]
+        used = {"input_tokens": 1, "output_tokens": 1}
+        head = {"id": id, "type": "message", "role": "assistant", "model": "m", "usage": used}
+        return {**head, "content": content, "stop_reason": "end_turn" if answered else "tool_use"}
+    if b"models/" in path:
+        parts = [{"text": "Shipped."} if answered else {"functionCall": asked}]
+        candidate = {"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}
+        return {"responseId": id, "candidates": [candidate]}
     if b"responses" in path:
         text = {"type": "output_text", "text": "Shipped.", "annotations": []}
         said = {"type": "message", "role": "assistant", "content": [text]}
@@ -150,6 +161,49 @@ async def turn(client, folder, api, tools, *, streamed=False, history=None):
     return Row(AREA, case, mine, other, PEER)
 
 
+async def other_turn(url, folder, api, tools):
+    """openai-agents has neither of these APIs built in, so the peer is pydantic-ai."""
+    import pydantic_ai
+    from anthropic import AsyncAnthropic
+    from google import genai
+    from pydantic_ai.models.anthropic import AnthropicModel
+    from pydantic_ai.models.google import GoogleModel
+    from pydantic_ai.providers.anthropic import AnthropicProvider
+    from pydantic_ai.providers.google import GoogleProvider
+
+    from callgate import Agent, Caller, Gate
+    from callgate.providers import anthropic_messages, gemini
+
+    if api == "Anthropic":
+        name, client = "claude-sonnet-5", AsyncAnthropic(base_url=url, api_key="none")
+        ours = Agent(anthropic_messages.model(name, client))
+        peer = AnthropicModel(name, provider=AnthropicProvider(anthropic_client=client))
+    else:
+        name, client = (
+            "gemini-3-flash",
+            genai.Client(api_key="none", http_options={"base_url": url}),
+        )
+        ours = Agent(gemini.model(name, client))
+        peer = GoogleModel(name, provider=GoogleProvider(client=client))
+    listed = [pydantic_ai.Tool(look_up, name=f"tool_{n}") for n in range(tools)]
+    theirs = pydantic_ai.Agent(peer, tools=listed, model_settings={"max_tokens": 8192})
+
+    async def our_turn():
+        assert (await ours.run(session, "Where is ORD-1?")).results[0].ok
+
+    async def their_turn():
+        assert len((await theirs.run("Where is ORD-1?")).all_messages()) == 4
+
+    async with Gate("bench", Path(folder, f"{api}{tools}.db")) as gate:
+        for number in range(tools):
+            gate.read(look_up, name=f"tool_{number}")
+        session = gate.session(Caller("ann"))
+        mine = await cpu_per_call(our_turn, seconds=0.15, after=gate.audit_log.flush)
+        other = await cpu_per_call(their_turn, seconds=0.15)
+    await (client.close() if api == "Anthropic" else client.aio.aclose())
+    return Row(AREA, f"{api} turn, {tools} tool{'s' * (tools > 1)}", mine, other, "pydantic-ai")
+
+
 async def cpu_of(call):
     start = time.process_time()
     await call()
@@ -192,6 +246,8 @@ async def rows(port, folder):
     async with AsyncOpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none") as client:
         found = [await turn(client, folder, "Chat", tools) for tools in (1, 50)]
         found += [await turn(client, folder, "Responses", tools) for tools in (1, 50, 1000)]
+        for api, tools in product(("Anthropic", "Gemini"), (1, 50)):
+            found.append(await other_turn(f"http://127.0.0.1:{port}", folder, api, tools))
         found.append(await turn(client, folder, "Chat", 1, streamed=True))
         found += [await turn(client, folder, "Chat", 1, history=n) for n in (12, 1000)]
         for which, seconds in (("first", [1, 0.1, 0.1, 0.1]), ("last", [0.1, 0.1, 0.1, 1])):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from openai import AsyncOpenAI
 from pydantic import SecretStr
 
-from callgate import UNATTENDED, Agent, Caller, Gate, Result, Status
+from callgate import UNATTENDED, Agent, Caller, Gate, Image, Result, Status
 from callgate.agent import Message, Step, history
 from callgate.providers import ModelError, ToolCall, openai_chat
 from callgate.testing import ScriptedModel, call
@@ -51,7 +51,8 @@ async def test_runs_at_once_take_turns(store):
     entries = await agent.history(desks[0].session)
     assert [run.stop for run in runs] == ["done"] * 6
     assert [type(each) for each in entries] == [Message, Step, Step] * 6
-    assert sorted(each.text for each in entries[::3]) == [f"Pay {n}" for n in range(6)]
+    asked = [int(each.text[-1]) for each in entries[::3]]
+    assert sorted(asked, key=lambda n: n % 2) == [0, 2, 4, 1, 3, 5]  # In order for each gate.
     for desk in desks:
         await desk.gate.aclose()
 
@@ -233,3 +234,28 @@ async def test_a_vendors_extra_fields_survive_the_store(desk):
     replayed = json.loads(requests[-1].content)["messages"][1]
     assert replayed["reasoning_content"] == "hm"
     assert replayed["tool_calls"][0]["extra_content"] == {"signature": "c2ln"}
+
+
+async def test_an_image_that_the_provider_refuses_does_not_end_the_conversation(desk):
+    @desk.gate.read
+    def chart() -> Image:
+        """Draw."""
+        return Image(b"\x89PNG\r\n\x1a\n")
+
+    refused = ModelError("Could not process image.", 400)
+    script = ScriptedModel(call("chart"), refused, "I cannot see it.", refused)
+    run = await Agent(script).run(desk.session, "Draw")
+    assert (run.stop, "images were dropped" in run.warnings[0]) == ("done", True)
+    with pytest.raises(ModelError):
+        await Agent(script).run(desk.session, "Again")
+    assert ["image_url" in str(each) for each in script.requests] == [False, True, False, False]
+
+
+async def test_a_signature_that_the_provider_no_longer_takes_is_dropped(desk):
+    signed = {"choices": [{"message": {"content": "Hi", "thought_signature": "c2ln"}}]}
+    refused = {"error": {"code": 400, "message": "Corrupted thought signature."}}
+    http, requests = canned(signed, refused, CHAT)
+    client = AsyncOpenAI(api_key="k", base_url="http://127.0.0.1", http_client=http)
+    for text in ("One", "Two"):
+        assert (await Agent(openai_chat.model("m", client)).run(desk.session, text)).stop == "done"
+    assert [b"c2ln" in each.content for each in requests] == [False, True, False]

@@ -9,11 +9,12 @@ import asyncio
 import logging
 from time import monotonic
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 import msgspec
 from msgspec.structs import replace
 
-from callgate.agent.history import Entry, Message, Step
+from callgate.agent.history import Entry, Message, Step, without_opaque_parts
 from callgate.agent.secrecy import secrets_in, without_secrets
 from callgate.core.errors import Limited, NotFound, StoreError
 from callgate.core.keys import fresh, owned
@@ -30,6 +31,8 @@ LEASE_SECONDS = 10.0
 _PATIENCE_SECONDS = 300
 _MOST_WATCHED = 256
 _WAITING = (Status.PENDING, Status.RUNNING)
+_lines: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+"""Runs that wait in one process go in the order they came, and only the first asks the store."""
 _pack = msgspec.msgpack.Encoder().encode
 unpack = msgspec.msgpack.Decoder(Entry).decode
 _unpack_watched = msgspec.msgpack.Decoder(dict[str, tuple[str, Status]]).decode
@@ -69,12 +72,15 @@ class Conversation:
         if self._name is None:
             return
         store, self._holder = self._session.gate.store, fresh()
-        give_up, pause = monotonic() + _PATIENCE_SECONDS, 0.01
+        give_up, pause = monotonic() + _PATIENCE_SECONDS, 0.005
         claim = (conversations.claim, self._name, self._holder, LEASE_SECONDS)
-        while (found := await store.write(*claim, durable=False)) is None:
-            if monotonic() > give_up:
-                raise Limited("Another run is still using this conversation. Try again later.")
-            await asyncio.sleep(pause := min(pause * 1.5, 0.25))
+        async with _lines.setdefault(
+            (asyncio.get_running_loop(), store, self._name), asyncio.Lock()
+        ):
+            while (found := await store.write(*claim, durable=False)) is None:
+                if monotonic() > give_up:
+                    raise Limited("Another run is still using this conversation. Try again later.")
+                await asyncio.sleep(pause := min(pause * 1.3, 0.25))
         self._renew_later()
         self.tools, watched, entries = found
         self.watched = _unpack_watched(watched) if watched else {}
@@ -113,7 +119,7 @@ class Conversation:
             for position in reversed(range(len(self.entries))):
                 if not isinstance(step := self.entries[position], Step) or not step.unfinished:
                     break
-                self.entries[position] = replace(step, wire=None, unfinished=False)
+                self.entries[position] = without_opaque_parts(step)
                 self._unchanged = min(self._unchanged, position)
         self.entries.append(entry)
 

@@ -15,7 +15,7 @@ from callgate.core.result import Result
 from callgate.providers.dialects import wire_name
 from callgate.providers.model import Model
 from callgate.providers.reply import ToolCall
-from callgate.providers.turn import result_messages
+from callgate.providers.turn import result_messages, viewable
 from callgate.providers.wire.reading import short_id
 from callgate.providers.wire.values import encode
 
@@ -79,6 +79,16 @@ def ends_in_words(last: Entry, model: Model, prefix: str) -> bool:
 
 def _anew(call: ToolCall, id: str) -> ToolCall:
     return ToolCall(id, call.name, call.arguments, "", wire_name(call.name or "unnamed"), False)
+
+
+def without_opaque_parts(step: Step) -> Step:
+    return replace(step, wire=None, unfinished=False)
+
+
+def without_images(step: Step) -> Step:
+    # Any change to a result begins a new prefix.
+    results = [result and viewable(result, images=False) for result in step.results]
+    return replace(step, results=results, prefix="")
 
 
 def size(entry: Entry) -> int:

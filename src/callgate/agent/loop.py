@@ -40,6 +40,14 @@ _TOO_LONG = re.compile(
     r"|reduce the length of the messages",
     re.IGNORECASE,
 ).search
+_DROPPABLE = (
+    (re.compile(r"image|multimodal", re.I).search, history.without_images, "images"),
+    (
+        re.compile(r"signature|thinking.? block|encrypted.content|item with id", re.I).search,
+        history.without_opaque_parts,
+        "opaque parts",
+    ),
+)
 
 
 @dataclass(slots=True)
@@ -186,6 +194,8 @@ class Loop:
         if error.status == 413 or (error.status in (400, 422, None) and _TOO_LONG(str(error))):
             if not self._shorten(self._size // 2):
                 raise error
+        elif error.status in (400, 404, 415, 422, 500) and self._drop_refused(str(error)):
+            pass
         elif error.outage and self._fallbacks:
             self._model, *self._fallbacks = self._fallbacks
             self._prompt, self._carry = None, {}
@@ -194,6 +204,19 @@ class Loop:
             raise error
         if self._on_event:
             self._on_event(Restarted(self._run.warnings[-1]))
+
+    def _drop_refused(self, complaint: str) -> bool:
+        """One part that the API will not take would otherwise fail every later request."""
+        entries = self._conversation.entries
+        for is_about, without, what in _DROPPABLE:
+            if is_about(complaint):
+                plainer = [without(each) if isinstance(each, Step) else each for each in entries]
+                if plainer != entries:
+                    self._conversation.rewrite(plainer)
+                    self._prompt, self._carry = None, {}
+                    self._warn(f"The history's {what} were dropped. {complaint}")
+                    return True
+        return False
 
     def _shorten(self, most: int) -> bool:
         mask = partial(unrun.masked, self._session)

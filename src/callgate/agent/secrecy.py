@@ -27,7 +27,7 @@ def secrets_in(session: "Session", call: ToolCall) -> set[str]:
             json.loads(each.arguments, parse_int=str, parse_float=str) for each in (call, public)
         ]
         return {each for each in _hidden(*both) if len(each) >= _SHORTEST} - {MASK}
-    except (ValueError, RecursionError):
+    except (ValueError, LookupError, RecursionError):
         return set()
 
 

@@ -63,11 +63,11 @@ def is_last(reply: Reply) -> bool:
 def result_messages(
     wire: Format, calls: Sequence[ToolCall], results: Sequence[Result], model: str, images: bool
 ) -> list[Json]:
-    shown = [_viewable(each, images) if each.images else each for each in results]
+    shown = [viewable(each, images) if each.images else each for each in results]
     return wire.results(list(zip(calls, shown, strict=True)), model)
 
 
-def _viewable(result: Result, images: bool) -> Result:
+def viewable(result: Result, images: bool) -> Result:
     """One image of a kind that the API does not take would fail every later request."""
     kept = tuple(each for each in result.images if images and each.media_type in _IMAGE_TYPES)
     if not (left_out := len(result.images) - len(kept)):

@@ -126,7 +126,7 @@ def _take(choice: _Choice, key: str, value: Any, whole: bool) -> str:
     if key == "tool_calls":
         for fragment in value:
             choice.fragments.add(fragment, whole=whole)
-    elif key in _JOINED and isinstance(value, str):
+    elif key == "refusal" or (key in _JOINED and isinstance(value, str)):
         choice.joined.setdefault(key, []).append(value)
         return value if key == "refusal" else ""
     elif key == "reasoning_details":

@@ -1,0 +1,60 @@
+"""A framework's tool call, on its way to the gate."""
+
+import asyncio
+import json
+from typing import Any, NamedTuple
+
+from callgate.core.keys import digest
+from callgate.core.result import Result, Status
+from callgate.core.session import RawArguments, Session
+from callgate.core.tool import Tool
+from callgate.providers.unrun import takes_ticket
+
+_CUT_OFF = Result(
+    Status.TRUNCATED,
+    "Not run: your turn was cut off before its end. "
+    "Make fewer calls, or calls with shorter arguments.",
+)
+
+
+class Origin(NamedTuple):
+    """Where a call came from."""
+
+    call_id: str | None
+    step: str | None
+    """The same in every process that resumes this model turn, and different for any other turn.
+    None when nothing can replay the call, which is then always a new one."""
+    turn: str | None = None
+    """Shared by the calls of one turn, where `step` is not."""
+    cut_off: bool = False
+
+
+async def cross(session: Session, tool: Tool, arguments: RawArguments, origin: Origin) -> Result:
+    """Raises only if it is cancelled, and then not before a write has had its answer."""
+    call_id, step, turn, cut_off = origin
+    if cut_off:
+        session.record(tool.name, _CUT_OFF.status, arguments, call_id, detail=_CUT_OFF.text)
+        return _CUT_OFF
+    if not takes_ticket(tool):
+        return await session.call(tool.name, arguments, call_id)
+    identity = None if step is None else f"{call_id}@{digest(step)[:20]}"
+    write = asyncio.ensure_future(session.call(tool.name, arguments, identity, turn=turn or step))
+    try:
+        return await asyncio.shield(write)
+    except asyncio.CancelledError:
+        # Frameworks cancel a turn's other calls when one raises, and the loop often ends next.
+        await asyncio.wait([write])
+        raise
+
+
+def as_sent(text: object, parsed: dict[str, Any]) -> RawArguments:
+    """The model's own text, unless the host's code has since put other arguments in its place.
+
+    Text that is not JSON always stands: whatever was made of it is a guess.
+    """
+    if not isinstance(text, str) or not text:
+        return parsed
+    try:
+        return text if json.loads(text, strict=False) == parsed else parsed
+    except (ValueError, RecursionError):
+        return text

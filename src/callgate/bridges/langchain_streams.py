@@ -1,0 +1,81 @@
+"""Finds the model's own argument text in a LangChain message.
+
+LangChain completes a streamed call's broken JSON, so that `{"amount": 12` reads as 12, and then
+drops the text. Importing this module adds a callback to every model call in the process. It copies
+the text of a call that was repaired into its message, where a checkpoint keeps it.
+"""
+
+import json
+from collections import defaultdict
+from contextvars import ContextVar
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessage, ToolCallChunk
+from langchain_core.outputs import LLMResult
+from langchain_core.tracers.context import register_configure_hook
+
+_BROKEN = "callgate_broken_arguments"
+_MOST_STREAMS = 10_000  # A stream that is cancelled may never report its end.
+
+
+def sent(message: AIMessage, call_id: str | None) -> object:
+    """The text of this call's arguments, or None if LangChain has not kept it."""
+    if text := message.response_metadata.get(_BROKEN, {}).get(call_id):
+        return text
+    blocks = message.content if isinstance(message.content, list) else []
+    older = message.additional_kwargs.get("tool_calls") or []
+    for each in (*getattr(message, "tool_call_chunks", ()), *blocks, *older):
+        if isinstance(each, dict) and call_id in (each.get("call_id"), each.get("id")):
+            call = each.get("function") or each
+            return call.get("arguments") or call.get("partial_json") or call.get("args")
+    return None
+
+
+class _Keeper(BaseCallbackHandler):
+    run_inline = True
+    ignore_chain = ignore_agent = ignore_retriever = ignore_retry = ignore_custom_event = True
+
+    def __init__(self) -> None:
+        self._streams: dict[UUID, list[ToolCallChunk]] = {}
+
+    def on_chat_model_start(self, *_: Any, **__: Any) -> None:
+        """Without this, LangChain renders each prompt as text for `on_llm_start`."""
+
+    def on_llm_new_token(self, token: Any, *, chunk: Any = None, run_id: UUID, **_: Any) -> None:
+        if pieces := getattr(getattr(chunk, "message", None), "tool_call_chunks", None):
+            self._streams.setdefault(run_id, []).extend(pieces)
+            if len(self._streams) > _MOST_STREAMS:
+                self._streams.pop(next(iter(self._streams)), None)
+
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        self._streams.pop(run_id, None)
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
+        if broken := _broken(self._streams.pop(run_id, [])):
+            for generation in response.generations[0]:
+                if message := getattr(generation, "message", None):
+                    message.response_metadata[_BROKEN] = broken
+
+
+def _broken(pieces: list[ToolCallChunk]) -> dict[str, str]:
+    ids: dict[int | None, str] = {}
+    parts: defaultdict[str, list[str]] = defaultdict(list)
+    for piece in pieces:
+        if piece["id"]:
+            ids[piece["index"]] = piece["id"]
+        parts[ids.get(piece["index"], "")].append(piece["args"] or "")
+    texts = {id: "".join(each) for id, each in parts.items()}
+    return {id: text for id, text in texts.items() if text and not _is_json(text)}
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+register_configure_hook(ContextVar("callgate", default=_Keeper()), inheritable=False)  # noqa: B039

@@ -1,0 +1,58 @@
+"""Which tools a framework is given, and under what name and schema."""
+
+import logging
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+from callgate.core.session import Session
+from callgate.core.tool import Tool
+from callgate.providers.dialects import Offer, offer, wire_name
+from callgate.providers.unrun import takes_ticket
+
+log = logging.getLogger("callgate")
+
+
+@dataclass(frozen=True, slots=True)
+class Offered:
+    tool: Tool
+    name: str
+    """Legal on every provider's wire."""
+    description: str
+    schema: dict[str, Any]
+    """Shared: change nothing."""
+    strict: bool
+    form: Offer
+
+
+def offered(session: Session, *, strict: bool = False) -> list[Offered]:
+    """The session's tools, and `ticket_status` if one of them can be left waiting."""
+    tools = session.tools()
+    if (found := tools.memo.get((Offered, strict))) is None:
+        listed = list(tools)
+        if any(map(takes_ticket, tools)):
+            listed.append(session.gate.registry.callable["ticket_status"])
+        owner = offer(listed, "openai_responses").tool_name
+        each = (_offered(tool, strict, owner(wire_name(tool.name))) for tool in listed)
+        found = tools.memo[Offered, strict] = list(filter(None, each))
+    return found
+
+
+def _offered(tool: Tool, strict: bool, owner: str) -> Offered | None:
+    # One at a time, since the framework's provider, and so its limit on tools, is unknown here.
+    form = offer([tool], "openai_responses", strict=strict)
+    why = form.withheld.get(tool.name) if owner == tool.name else f"{owner} has its wire name"
+    if why:
+        log.warning("%s is not offered: %s", tool.name, why)
+        return None
+    wire = form.definitions[0]
+    description = wire.get("description", "")
+    return Offered(tool, wire["name"], description, wire["parameters"], wire["strict"], form)
+
+
+def with_mounted(session: Session) -> Session:
+    """For a framework that takes a plain list: an upstream's tools exist once the gate starts."""
+    gateway = sys.modules.get("callgate.gateway")
+    if gateway and not all(each.tools for each in gateway.mounts(session.gate)):
+        session.gate.start_sync()
+    return session

@@ -1,0 +1,73 @@
+"""`Agent(name=..., tools=tools(session))`."""
+
+from functools import partial
+from typing import Any
+
+from callgate.bridges.crossing import Origin, cross
+from callgate.bridges.offering import Offered, offered, with_mounted
+from callgate.core.errors import needs_extra
+from callgate.core.keys import digest, fresh
+from callgate.core.session import Session
+from callgate.providers.unrun import takes_ticket
+from callgate.providers.wire.values import data_url
+
+with needs_extra("openai-agents"):
+    from agents import FunctionTool, Tool, ToolOutputImage, ToolOutputText
+    from agents.models.fake_id import FAKE_RESPONSES_ID
+    from agents.tool_context import ToolContext
+
+__all__ = ["tools"]
+
+
+def tools(session: Session, *, strict: bool = True) -> list[Tool]:
+    """The session's tools as `FunctionTool`s. `strict` uses strict mode where a schema allows."""
+    made: list[Tool] = []
+    for each in offered(with_mounted(session), strict=strict):
+        invoke = partial(_invoke, session, each)
+        tool = FunctionTool(each.name, each.description, each.schema, invoke, False)
+        tool.strict_json_schema = each.strict  # Set late, or the SDK converts the schema again.
+        made.append(tool)
+    return made
+
+
+async def _invoke(session: Session, offer: Offered, context: ToolContext[Any], text: str) -> Any:
+    tool = offer.tool
+    cut_off = getattr(context.tool_call, "status", None) == "incomplete"
+    step, turn = (_step(context), _turn(context)) if takes_ticket(tool) else (None, None)
+    arguments = offer.form.restore(tool.name, text) if offer.strict else text
+    origin = Origin(context.tool_call_id, step, turn, cut_off)
+    result = await cross(session, tool, arguments, origin)
+    if not result.images:
+        return result.text
+    images = (ToolOutputImage(image_url=data_url(each)) for each in result.images)
+    return [ToolOutputText(text=result.text), *images]
+
+
+def _step(context: ToolContext[Any]) -> str:
+    """Made of what a saved state keeps. On a resume, `turn_input` lacks the run's own turns."""
+    call = context.tool_call
+    response = (getattr(call, "provider_data", None) or {}).get("response_id")
+    item = None if call is None or call.id == FAKE_RESPONSES_ID else call.id
+    if not (response or item or _was_paused(context)):
+        return _turn(context)  # With no id from the provider, only a paused call can come again.
+    asked = [each.get("content") for each in context.turn_input if each.get("role") == "user"]
+    return digest(response, item, str(len(asked)), _words(asked[-1]) if asked else None)
+
+
+def _was_paused(context: ToolContext[Any]) -> bool:
+    waits = (
+        each.needs_approval
+        for each in (context.agent.tools if context.agent else ())
+        if isinstance(each, FunctionTool) and each.name == context.tool_name
+    )
+    return any(waits) or bool(context.is_tool_approved(context.tool_name, context.tool_call_id))
+
+
+def _words(content: Any) -> str:
+    return content if isinstance(content, str) else "".join(x.get("text", "") for x in content)
+
+
+def _turn(context: ToolContext[Any]) -> str:
+    """The SDK shows a tool no run id, but gives each run one `usage`, which can carry ours."""
+    run = vars(context.usage).setdefault("_callgate_run", fresh())
+    return f"{run} {context.usage.requests} {len(context.turn_input)}"

@@ -87,11 +87,11 @@ class Agent:
         on_event: Listener | None = None,
     ) -> Run:
         """Answers one message. Raises ModelError if no model can be asked."""
-        return await Loop(self, session, on_event).go(self._checked(text), tool_choice)
+        return await self._loop(session, on_event).go(self._checked(text), tool_choice)
 
     async def resume(self, session: "Session", *, on_event: Listener | None = None) -> Run:
         """Goes on with no new message: with news of tickets, or where a run was stopped."""
-        return await Loop(self, session, on_event).go(None, "auto")
+        return await self._loop(session, on_event).go(None, "auto")
 
     async def stream(
         self, session: "Session", text: str | None = None, *, tool_choice: str = "auto"
@@ -99,7 +99,7 @@ class Agent:
         """`run` as events, or `resume` with no text. Closing it early cancels the run."""
         events: asyncio.Queue[TurnEvent | None] = asyncio.Queue()
         text = None if text is None else self._checked(text)
-        task = asyncio.create_task(Loop(self, session, events.put_nowait).go(text, tool_choice))
+        task = asyncio.create_task(self._loop(session, events.put_nowait).go(text, tool_choice))
         task.add_done_callback(lambda _: events.put_nowait(None))
         try:
             while event := await events.get():
@@ -143,6 +143,11 @@ class Agent:
     resume_sync = twin(resume)
     history_sync = twin(history)
     forget_sync = twin(forget)
+
+    def _loop(self, session: "Session", on_event: Listener | None) -> Loop:
+        # Telemetry puts a subclass in the memo, so that it costs nothing when it is off.
+        loop: Loop = session.gate.memo.get(Loop, Loop)(self, session, on_event)
+        return loop
 
     def _checked(self, text: str) -> str:
         if not isinstance(text, str) or not text.strip():

@@ -21,7 +21,7 @@ from callgate.providers import unrun
 from callgate.providers.dialects import Offer, wire_name
 from callgate.providers.events import Restarted, TurnEvent
 from callgate.providers.model import CHOICES, merged
-from callgate.providers.reply import Ending, Json, ModelError, Reply
+from callgate.providers.reply import Ending, Json, ModelError, Reply, ToolCall
 from callgate.providers.runner import Runner, consult
 from callgate.providers.turn import is_last, stray_call
 from callgate.providers.wire.messages import CONTEXT_FULL
@@ -131,7 +131,7 @@ class Loop:
                     for name, arguments in await consult(self._agent.predict, text) or ():
                         runner.predict(name, arguments)
                 try:
-                    replies = await self._model.exchange(request, stream, runner.hear)
+                    replies = await self._exchange(request, stream, runner.hear)
                     self._run.usage += replies[0].usage
                     if replies[0].reason == DROPPED and self._fallbacks:
                         raise ModelError(f"{self._model.name} stopped answering part way.")
@@ -143,6 +143,12 @@ class Loop:
                 return reply
             finally:
                 await runner.drop_early()
+
+    async def _exchange(
+        self, request: Json, stream: bool, hear: Callable[[int, str | ToolCall], None]
+    ) -> list[Reply]:
+        """One request. Telemetry wraps this."""
+        return await self._model.exchange(request, stream, hear)
 
     def _request(self, tool_choice: str) -> tuple[Runner, Json, bool]:
         agent, model, conversation = self._agent, self._model, self._conversation

@@ -32,7 +32,7 @@ CASES = {
     "small call": SMALL,
     "blocking tool": ("get_order_blocking", *SMALL[1:]),
     "invalid call": ("get_order", {"order_id": 5, "verbose": "perhaps"}, b"order_id"),
-    "500 KB argument": ("count_words", {"text": "some words " * 45_000}, b"90000"),
+    "500 KB argument": ("measure_text", {"text": "some words " * 45_000}, b"495000"),
     "17 KB result": ("list_lines", {"count": 500}, b"SKU-000499"),
     "list of 100 tools": (None, {}, b"get_order_94"),
 }

@@ -28,9 +28,9 @@ def get_order_blocking(order_id: str, verbose: bool = False) -> Order:
     return Order(order_id=order_id, status="shipped", carrier="Sample Carrier", items=3)
 
 
-async def count_words(text: str) -> int:
+async def measure_text(text: str) -> int:
     """Take a large argument."""
-    return text.count(" ")
+    return len(text)
 
 
 async def list_lines(count: int) -> list[Line]:
@@ -44,7 +44,7 @@ async def cpu() -> float:
 
 
 _LINES = [Line(sku=f"SKU-{n:06}", quantity=n % 9) for n in range(500)]
-TOOLS = {each.__name__: each for each in (get_order, get_order_blocking, count_words, list_lines)}
+TOOLS = {each.__name__: each for each in (get_order, get_order_blocking, measure_text, list_lines)}
 TOOLS |= {"cpu": cpu} | {f"get_order_{n}": get_order for n in range(95)}
 
 

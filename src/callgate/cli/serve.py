@@ -18,7 +18,7 @@ from callgate.cli.token import Attributes, caller_from
 from callgate.core.caller import Caller
 from callgate.core.errors import DefinitionError
 from callgate.core.gate import Gate
-from callgate.web.pipes import Pipes
+from callgate.web.pipes import take_standard_streams
 from callgate.web.settings import LOOPBACK, settings_for
 
 app = command()
@@ -91,7 +91,7 @@ def _serve_http(app: str, host: str, port: int, given: dict[str, Any], access_lo
         base = f"http://{shown}:{listener.getsockname()[1]}"
 
         def announce() -> None:
-            gc.freeze()  # Or each full collection walks all that was imported, and stalls calls.
+            _calm_the_collector()
             _say(f"Serving {gate.name} at {base}")
             parts = {
                 "MCP": settings.mcp and "/mcp",
@@ -110,7 +110,7 @@ def _serve_http(app: str, host: str, port: int, given: dict[str, Any], access_lo
 
 
 def _serve_stdio(app: str, caller: Caller, given: dict[str, Any]) -> None:
-    pipes = Pipes()
+    pipes = take_standard_streams()
     gate = _load(app)
     from callgate.mcp.stdio import serve_stdio
 
@@ -127,11 +127,17 @@ def _serve_stdio(app: str, caller: Caller, given: dict[str, Any]) -> None:
         for stop in (signal.SIGTERM, signal.SIGINT):
             with suppress(NotImplementedError):
                 asyncio.get_running_loop().add_signal_handler(stop, pipes.end)
-        gc.freeze()
+        _calm_the_collector()
         await serve_stdio(gate, caller, settings, pipes, place)
 
     gate.store.database()
     asyncio.run(run())
+
+
+def _calm_the_collector() -> None:
+    """Or it walks all that was imported, and every request in flight, again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def _say(line: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from time import monotonic
 from typing import Any, TypedDict, TypeVar, Unpack
 
-from mcp.shared.path_security import contains_path_traversal, is_absolute_path
+from mcp.shared.path_security import is_absolute_path
 from mcp_types import BlobResourceContents, PromptArgument, TextResourceContents
 
 from callgate.core.caller import Caller
@@ -126,8 +126,9 @@ def _refuse_escapes(variables: Mapping[str, Any]) -> None:
     """Variables are percent-decoded, so `{name}` can hold `../`, and many name a file."""
     for name, value in variables.items():
         for each in [value] if isinstance(value, str) else value:
-            if "\0" in each or contains_path_traversal(each) or is_absolute_path(each):
-                raise Invalid(f"{name} cannot be an absolute path or lead outside its folder.")
+            steps = each.replace("\\", "/").split("/")
+            if "\0" in each or "." in steps or ".." in steps or is_absolute_path(each):
+                raise Invalid(f'{name} cannot be an absolute path, or have "." or ".." in it.')
 
 
 def _is_contents(value: object) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import unquote
 
 from mcp.shared.uri_template import InvalidUriTemplate, UriTemplate
 from mcp_types import PromptArgument
@@ -124,12 +125,21 @@ class Catalog:
 
     def find(self, uri: str) -> tuple[Resource, dict[str, Any]] | None:
         """The same for every caller, so that a wider template is no way round a narrower one."""
-        if uri in self.resources and uri not in self.templates:
-            return self.resources[uri], {}
+        spellings = dict.fromkeys([uri, unquote(uri)])
+        for spelling in spellings:
+            if spelling in self.resources and spelling not in self.templates:
+                return self.resources[spelling], {}
         fitting = [
             (self.resources[key], variables)
             for key, template in list(self.templates.items())
             if (variables := template.match(uri)) is not None
+        ]
+        # An escaped letter must not hide a URI from its template. Variables are still decoded once.
+        plain = unquote(uri).replace("%", "%25")
+        fitting += [
+            (self.resources[key], variables)
+            for key, template in list(self.templates.items())
+            if fitting and plain != uri and (variables := template.match(plain)) is not None
         ]
         # The narrowest template is the one whose variables hold the least of the URI.
         return min(fitting, key=lambda each: len("".join(map(str, each[1].values()))), default=None)

@@ -30,7 +30,7 @@ async def serve_stdio(
     gate: Gate, caller: Caller, settings: Settings, pipes: Pipes, place: Callable[[str], str]
 ) -> None:
     """Serves until the input ends, then answers what it still can and closes the gate."""
-    async with gate, recovering(gate, settings.recover_seconds):
+    async with gate, recovering(gate, settings.recover):
         await _Connection(GateServer(gate, settings), caller, pipes, place).run()
     await pipes.close()
 

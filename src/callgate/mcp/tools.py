@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from callgate.core.errors import DefinitionError
 from callgate.core.gate import Gate
 from callgate.core.result import Result, Status
 from callgate.core.session import RawArguments, Session
@@ -41,6 +42,9 @@ class Tools:
     def __init__(self, gate: Gate, settings: Settings) -> None:
         self._gate, self._settings = gate, settings
         self._pair = discovery.pair(gate) if settings.search else ()
+        # Mounted tools exist only once the gate has started, so their names cannot be checked.
+        if not gate.lifespans.all and (unknown := set(settings.pinned) - gate.tools.keys()):
+            raise DefinitionError(f'"{min(unknown)}" is pinned, but {gate.name} has no such tool.')
         self._renamed: tuple[int, dict[str, str]] = -1, {}
 
     def listing(self, session: Session) -> msgspec.Raw:

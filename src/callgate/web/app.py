@@ -76,7 +76,7 @@ class App:
             mcp = import_module("callgate.mcp.http").Http(self.mcp) if self.mcp else None
             if mcp:
                 await stack.enter_async_context(mcp.run())
-            await stack.enter_async_context(recovering(self.gate, self.settings.recover_seconds))
+            await stack.enter_async_context(recovering(self.gate, self.settings.recover))
             yield _Running(mcp)
 
     @asynccontextmanager

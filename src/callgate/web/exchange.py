@@ -11,6 +11,7 @@ import msgspec
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
+from callgate.core.deadline import resume
 from callgate.core.loops import for_running_loop
 from callgate.web.settings import Settings
 
@@ -21,6 +22,8 @@ _NO_STORE = b"cache-control", b"no-store"
 _ONLY_ONCE = (b"host", b"authorization", b"origin", b"idempotency-key", b"mcp-session-id")
 _WATCH_SECONDS = 0.05
 _BODY_SECONDS = 60
+_NEVER_SECONDS = 1e9
+"""The gate keeps a call's deadline."""
 
 
 class Refused(Exception):
@@ -68,9 +71,9 @@ class Exchange:
         if declared.isdigit() and (len(declared) > 18 or int(declared) > most):
             raise _too_large(most)
         event = await self.receive()
-        parts = [event.get("body", b"")]
-        size = len(parts[0])
+        body: bytes = event.get("body", b"")
         if event.get("more_body"):
+            parts, size = [body], len(body)
             try:
                 async with asyncio.timeout(_BODY_SECONDS):
                     while event.get("more_body") and size <= most:
@@ -79,11 +82,12 @@ class Exchange:
                         size += len(parts[-1])
             except TimeoutError:
                 raise Refused(408, "timeout", "The request's body came too slowly.") from None
+            body = b"".join(parts)
         if event["type"] != "http.request":
             raise ClientDisconnect
-        if size > most:
+        if len(body) > most:
             raise _too_large(most)
-        return b"".join(parts)
+        return body
 
     async def respond(self, status: int, body: bytes, headers: Iterable[Header] = ()) -> None:
         every = [_JSON, _NO_STORE, (b"content-length", b"%d" % len(body)), *headers]
@@ -92,6 +96,10 @@ class Exchange:
 
     async def while_connected(self, work: Coroutine[Any, Any, T]) -> T:
         """Cancels the work if the client leaves. Only a slow call pays for a task to watch."""
+        try:
+            waiting = work.send(None)
+        except StopIteration as finished:
+            return finished.value  # type: ignore[no-any-return]
         local = for_running_loop()
         task = asyncio.current_task(local.loop)
         assert task is not None
@@ -108,7 +116,7 @@ class Exchange:
 
         local.alarms.set(start_watching, monotonic() + _WATCH_SECONDS)
         try:
-            return await work
+            return await resume(monotonic() + _NEVER_SECONDS, work, waiting)
         except asyncio.CancelledError:
             if watcher and watcher.done() and not task.uncancel():
                 raise ClientDisconnect from None

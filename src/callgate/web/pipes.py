@@ -1,4 +1,4 @@
-"""Standard input and output, kept for a line protocol alone. Imports nothing that could print."""
+"""Standard input and output, kept for a line protocol alone."""
 
 import asyncio
 import os
@@ -11,20 +11,23 @@ from contextlib import suppress
 _CHUNK = 2**18
 
 
-class Pipes:
-    """Takes the two descriptors. From then on, whatever else is printed goes to standard error.
+def take_standard_streams() -> "Pipes":
+    """From now on, whatever else is printed goes to standard error.
 
-    Make it before importing the user's code: a banner, even one from C, would corrupt the stream.
+    Call it before importing the user's code: a banner, even one from C, would corrupt the stream.
     """
+    sys.stdout.flush()
+    pipes = Pipes(os.dup(0), os.dup(1))
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return pipes
 
-    def __init__(self) -> None:
-        sys.stdout.flush()
-        self._input = os.fdopen(os.dup(0), "rb", buffering=0)
-        self._output = os.fdopen(os.dup(1), "wb")
-        with open(os.devnull, "rb") as nothing:
-            os.dup2(nothing.fileno(), 0)
-        os.dup2(2, 1)
-        sys.stdout = sys.stderr
+
+class Pipes:
+    def __init__(self, input: int, output: int) -> None:
+        self._input, self._output = os.fdopen(input, "rb", buffering=0), os.fdopen(output, "wb")
         self._writer: asyncio.StreamWriter | None = None
         self._has_ended = False
 

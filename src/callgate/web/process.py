@@ -2,6 +2,7 @@
 
 import socket
 from collections.abc import Callable
+from importlib import import_module
 from types import FrameType
 
 from callgate.core.errors import needs_extra
@@ -9,6 +10,8 @@ from callgate.web.app import App
 
 with needs_extra("web"):
     import uvicorn
+
+    from callgate.web.corking import CorkedProtocol
 
 
 class Server(uvicorn.Server):
@@ -20,6 +23,7 @@ class Server(uvicorn.Server):
         config = uvicorn.Config(
             app,
             lifespan="on",
+            http=CorkedProtocol,
             ws="none",
             log_level="info" if access_log else "warning",
             access_log=access_log,
@@ -29,6 +33,9 @@ class Server(uvicorn.Server):
             timeout_graceful_shutdown=int(2 * longest) + 1,
         )
         super().__init__(config)
+        if app.mcp:
+            # Or the SDK's event streams are cut at SIGTERM, before they carry their results.
+            import_module("sse_starlette.sse").AppStatus.disable_automatic_graceful_drain()
         self._app, self._on_ready = app, on_ready
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:

@@ -63,7 +63,7 @@ class CallBody(msgspec.Struct, forbid_unknown_fields=True):
     """A call as a model made it."""
 
     name: str
-    arguments: msgspec.Raw = msgspec.Raw()
+    arguments: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)
     id: Name | None = None
     conversation: Name | None = None
     format: str | None = None

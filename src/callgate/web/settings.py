@@ -36,7 +36,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     in_flight: Count = 2048
     in_flight_per_caller: Count = 256
     repeat_seconds: Seconds = 60
-    recover_seconds: Seconds = 10
+    recover: bool = True
 
     def __post_init__(self) -> None:
         for address in filter(None, (self.url, *self.origins)):
@@ -58,7 +58,7 @@ def configure(gate: Gate, **settings: Any) -> None:
 def settings_for(gate: Gate, given: Mapping[str, Any]) -> Settings:
     """What was configured, with `given` laid over it."""
     merged = msgspec.structs.asdict(gate.memo.get(Settings) or Settings()) | dict(given)
-    auth = merged["auth"] or ()
+    auth = () if merged["auth"] is None else merged["auth"]
     merged["auth"] = [
         import_module("callgate.web.jwts").Jwt(**each) if isinstance(each, Mapping) else each
         for each in (auth if isinstance(auth, list | tuple) else [auth])

@@ -79,7 +79,7 @@ def export(gate: Gate, format: str, **filters: Unpack[Filters]) -> AsyncGenerato
     if by is not None and gate.auditor not in by.roles:
         raise Denied(f"Only the role {gate.auditor} may read the audit.")
     columns = {name: None if value is None else str(value) for name, value in filters.items()}
-    columns |= {"gate": gate.name, "tenant": by and (by.tenant or "")}
+    columns |= {"gate": gate.name, "tenant": None if by is None else by.tenant or ""}
     write = _csv if format == "csv" else _jsonl
 
     def batch(tx: Tx, before: Cursor | None, most: int) -> tuple[bytes, Cursor | None]:

@@ -6,6 +6,7 @@ import random
 import re
 import time
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -193,3 +194,32 @@ def test_an_export_is_refused_before_it_begins():
         export(gate, "xlsx")
     with pytest.raises(DefinitionError, match="calller"):
         export(gate, "csv", calller="a")
+
+
+@pytest.mark.parametrize(
+    ("names", "index"),
+    [
+        ("status", "status"),
+        ("tool status", "tool"),
+        ("caller", "caller"),
+        ("caller tool", "caller_and_tool"),
+        ("conversation caller tool", "conversation"),
+        ("actor conversation caller", "actor"),
+        ("ticket actor tool", "ticket"),
+    ],
+)
+def test_sqlite_reads_rows_through_the_index_made_for_the_filters(names, index):
+    gate, plans = make_gate()[0], []
+    columns = {name: values[0] for name, values in VALUES.items()}
+    heading = audit.Heading(**columns, packed_caller="", kind="read", event="call")
+    put(gate, [(heading, [(START, None, None, b"", None)])] * 20)
+    filters = {name: columns[name] for name in ("tenant", *names.split())} | {"gate": gate.name}
+    with gate.store.database().transaction(write=False) as tx:
+
+        def explained(sql, *values):
+            if "entries" in sql:
+                plans.extend(step[3] for step in tx.all(f"EXPLAIN QUERY PLAN {sql}", *values))
+            return tx.all(sql, *values)
+
+        assert len(audit.search(SimpleNamespace(all=explained), filters, 1, None, 50)) == 20
+    assert set(re.findall(r"audit_by_(\w+)", " ".join(plans))) == {index}

@@ -6,12 +6,14 @@ columns. So the runs that match are listed by skipping through the index, and th
 
 import heapq
 from collections.abc import Iterator, Mapping
+from math import inf
 from typing import Any
 
 from callgate.store.database import Row, Tx, conditions
 
 FILTERS = ("gate", "tenant", "caller", "tool", "status", "conversation", "ticket", "actor", "event")
-_PARTIAL = ("conversation", "actor")
+_PARTIAL = ("actor", "conversation")
+"""In order of preference: each one's index holds the columns of those that could come after."""
 _FEW = 5000
 Tests = dict[str, Any]
 
@@ -30,17 +32,28 @@ def newest_first(
     keyed = (*leading, "tenant", "status") if in_runs else leading
     # `|| ''` keeps the planner from choosing another index for the remaining tests.
     others = {f"{name} || '' = ?": value for name, value in given.items() if name not in keyed}
-    others["first_at <= ?"] = until
     end = None if until is None else until // 1 + 1  # No row reaches past the end of its second.
     tests, period = _equal(given, leading), {"last_at >= ?": since, "last_at < ?": end}
+
+    def read(run: Tests, newest: float = inf) -> Iterator[Row]:
+        run = tests | run | others | period
+        if until is not None:
+            # `first_at` is in no index, so it is tested only in the one second where it can fail.
+            if newest >= (second := until // 1):
+                yield from _read(
+                    tx, columns, run | {"? <= last_at": second, "first_at <= ?": until}
+                )
+            run |= {"last_at < ?": second}
+        yield from _read(tx, columns, run)
+
     if not in_runs:
-        yield from _read(tx, columns, tests | others | period)
+        yield from read({})
         return
     # Until a run is opened it stands in the heap as its newest time, ahead of rows of that time.
     heap: list[tuple[float, float, int, Row | None, Iterator[Row]]] = []
     for tenant, status, newest in _runs(tx, tests, given, period):
-        run = tests | {"tenant = ?": tenant, "status = ?": status} | others | period
-        heap.append((-newest, -float("inf"), len(heap), None, _read(tx, columns, run)))
+        rows = read({"tenant = ?": tenant, "status = ?": status}, newest)
+        heap.append((-newest, -inf, len(heap), None, rows))
     heapq.heapify(heap)
     while heap:
         _, _, number, row, rows = heapq.heappop(heap)
@@ -103,13 +116,11 @@ def _read(tx: Tx, columns: str, tests: Tests) -> Iterator[Row]:
     after, place, step = "", [], 4
     while True:
         where, values = conditions(tests)
-        rows = tx.all(
-            f"SELECT last_at, id, {columns} FROM audit WHERE {where or '1 = 1'} {after} "
-            "ORDER BY last_at DESC, id DESC LIMIT ?",
-            *values,
-            *place,
-            step,
-        )
+        # Choosing ids first lets PostgreSQL pass over rows by their index entries alone.
+        order = "ORDER BY last_at DESC, id DESC"
+        ids = f"SELECT id FROM audit WHERE {where or '1 = 1'} {after} {order} LIMIT ?"
+        sql = f"SELECT last_at, id, {columns} FROM audit WHERE id IN ({ids}) {order}"
+        rows = tx.all(sql, *values, *place, step)
         yield from rows
         if len(rows) < step:
             return

@@ -1,5 +1,5 @@
--- Each audit index ends in (tenant, status, last_at). A search merges the few runs that a missing
--- tenant or status leaves open, so no mix of filters reads a row that it does not return.
+-- Each audit index goes on with (tenant, status, last_at), and a search merges the few runs that a
+-- missing tenant or status leaves open. Columns after `id` are tested without reading the row.
 DROP INDEX IF EXISTS audit_by_status;
 DROP INDEX IF EXISTS audit_by_tool;
 DROP INDEX IF EXISTS audit_by_caller;
@@ -9,9 +9,10 @@ CREATE INDEX audit_by_tool ON audit (gate, tool, tenant, status, last_at);
 CREATE INDEX audit_by_caller ON audit (gate, caller, tenant, status, last_at);
 CREATE INDEX audit_by_caller_and_tool ON audit (gate, caller, tool, tenant, status, last_at);
 CREATE INDEX audit_by_conversation
-    ON audit (gate, conversation, tenant, status, last_at, caller, tool) WHERE conversation <> '';
+    ON audit (gate, conversation, tenant, status, last_at, id, caller, tool) WHERE conversation <> '';
 CREATE INDEX audit_by_actor
-    ON audit (gate, actor, tenant, status, last_at, caller, tool) WHERE actor <> '';
+    ON audit (gate, actor, tenant, status, last_at, id, caller, tool, conversation)
+    WHERE actor <> '';
 
 -- Calls counted ahead, so that a chart never reads the audit: each tool by the day, and all tools
 -- (as '') by the hour. The `took` columns are the latency buckets.

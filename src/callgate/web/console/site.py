@@ -110,7 +110,7 @@ class Site:
     def sign(self, visit: "Visit") -> str:
         """Bound to the person too, so a cookie that a sibling domain plants is of no use to it."""
         who = visit.signed_in
-        subject = digest(visit.browser, who and who.tenant, who and who.id)
+        subject = digest(visit.browser, *((who.tenant, who.id) if who else ()))
         return hmac.digest(self._form_key, subject.encode(), "sha256").hex()
 
 

@@ -63,7 +63,7 @@ async def inbox_page(visit: Visit) -> Response:
     gate, person = visit.gate, visit.person
     await gate.tickets(limit=0)  # Notices the tickets whose time has passed.
     after, decided = await _named(visit, "after"), await _named(visit, "decided")
-    start = after and (after.created, after.id)
+    start = (after.created, after.id) if after else None
 
     def look(tx: Tx) -> tuple[int, list[tuple[str, str]], list[Brief]]:
         waiting = inbox.waiting(tx, gate.name, person, gate.operator, start, _CARDS + 1)

@@ -1,20 +1,282 @@
-from callgate import Caller, Gate
+import asyncio
+import logging
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+import traceback
+from contextlib import closing
+
+import pytest
+
+from callgate import DefinitionError, Gate, StoreError
+from tests.cluster.apps import ANN, STAFF, pay, paying, reaches, until
+from tests.cluster.servers import PASSWORD, Missing, Pooler, Wire, free_port
 
 
-async def test_a_write_runs_once(store):
-    gate = Gate("g", store)
-    ran = []
+@pytest.fixture
+def wire(postgres_server, postgres):
+    with Wire(postgres_server) as wire:
+        wire.store = f"{wire.url}?{postgres.partition('?')[2]}"
+        yield wire
 
-    @gate.write(lock="n")
-    def pay(n: int) -> int:
-        ran.append(n)
-        return n
+
+async def test_replicas_that_start_together_migrate_once_and_share_a_write(store):
+    replicas = [paying(store) for _ in range(6)]
+    results = await asyncio.gather(*(pay(gate, 1) for gate, _ in replicas))
+    assert len({result.ticket for result in results}) == 1
+    for gate, _ in replicas:
+        await gate.aclose()
+    assert [order for _, ran in replicas for order in ran] == [1]
+
+
+async def test_a_store_from_a_newer_release_is_refused(store):
+    gate, ran = paying(store)
+    async with Gate("shop", store) as newer, gate:
+        await newer.store.write(lambda tx: tx.run("INSERT INTO callgate_migrations VALUES ('9')"))
+        with pytest.raises(StoreError, match="newer callgate"):
+            await gate.tickets()
+        assert ((await pay(gate, 1)).status, ran) == ("unavailable", [])
+        await newer.store.write(
+            lambda tx: tx.run("DELETE FROM callgate_migrations WHERE name = '9'")
+        )
+
+
+async def test_one_faulty_query_does_not_undo_those_that_share_its_commit(store):
+    def add(tx, name):
+        tx.insert("distrust", ["name"], [(name,)])
+
+    async with Gate("shop", store) as gate:
+        names = [*map(str, range(40)), "7", *map(str, range(40, 80))]
+        writes = (gate.store.write(add, name) for name in names)
+        outcomes = await asyncio.gather(*writes, return_exceptions=True)
+        assert [type(each) for each in outcomes if each] == [StoreError]
+        assert await gate.store.read(lambda tx: tx.one("SELECT COUNT(*) FROM distrust")) == (80,)
+
+
+async def test_a_deadlock_is_tried_again(postgres):
+    first_tries = {"a": asyncio.Event(), "b": asyncio.Event()}
+    loop = asyncio.get_running_loop()
+
+    def cross(tx, mine, other):
+        tx.serialize(mine)
+        tx.one("SELECT 1")
+        loop.call_soon_threadsafe(first_tries[mine].set)
+        asyncio.run_coroutine_threadsafe(first_tries[other].wait(), loop).result()
+        tx.serialize(other)
+        return tx.one("SELECT ?", mine)
+
+    async with Gate("shop", postgres) as gate:
+        await gate.tickets()
+        both = gate.store.write(cross, "a", "b"), gate.store.write(cross, "b", "a")
+        assert await asyncio.gather(*both) == [("a",), ("b",)]
+
+
+async def test_times_come_from_the_databases_clock(postgres, postgres_server, monkeypatch):
+    monkeypatch.setattr("time.time", lambda: 1e9)
+    gate, _ = paying(postgres, approval="staff")
+    async with gate:
+        ticket = await gate.ticket((await pay(gate, 1)).ticket)
+    [(now,)] = postgres_server.sql("SELECT date_part('epoch', now())")
+    assert now - 300 < ticket.created <= now
+
+
+async def test_behind_a_pooler_it_leaves_the_applications_tables_and_settings_alone(
+    postgres_server, postgres
+):
+    try:
+        pooler = Pooler(postgres_server)
+    except Missing as error:
+        pytest.skip(str(error))
+    postgres_server.sql("CREATE TABLE tickets AS SELECT 'theirs' AS id")
+    settings = "SELECT name, setting FROM pg_settings WHERE source = 'session'"
+    with pooler:
+        url = f"{pooler.url}?{postgres.partition('?')[2]}"
+        (one, ran), (two, more) = (paying(url, approval="staff", lock="order") for _ in "12")
+        async with one, two:
+            tickets = [(await pay(one, order)).ticket for order in range(20)]
+            for ticket in tickets:
+                await asyncio.gather(one.approve(ticket, by=STAFF), two.approve(ticket, by=STAFF))
+            assert sorted(ran + more) == list(range(20))
+            for _ in range(8):  # Each of the pooler's connections in turn.
+                assert pooler.sql("SELECT * FROM tickets") == [("theirs",)]
+                assert {name for name, _ in pooler.sql(settings)} <= {"application_name"}
+                assert pooler.sql("SELECT * FROM pg_prepared_statements") == []
+            held = "SELECT 1 FROM pg_locks WHERE locktype = 'advisory'"
+            assert pooler.sql(held) == []
+    postgres_server.sql("DROP TABLE tickets")
+
+
+async def test_a_role_that_owns_only_its_schema_is_enough(postgres_server):
+    postgres_server.sql(
+        "CREATE ROLE small LOGIN PASSWORD 'x'; CREATE SCHEMA own AUTHORIZATION small"
+    )
+    gate, _ = paying(f"postgresql://small:x@127.0.0.1:{postgres_server.port}/postgres?schema=own")
+    async with gate:
+        assert (await pay(gate, 1)).ok
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://app:hunter2@127.0.0.1:{port}/postgres",
+        "postgresql://app:hunter2@127.0.0.1:{closed}/postgres",
+        "postgresql://app@127.0.0.1:{port}/postgres?password=hunter2",
+        "postgresql://app:x@hunter2@127.0.0.1:{port}/postgres",
+        "postgresql://app:hunter2/x@127.0.0.1:{port}/postgres",
+        "postgresql://app:1/hunter2@127.0.0.1:{port}/postgres",
+        "postgresql://app:hunter2%zz@127.0.0.1:{port}/postgres",
+        "postgresql://app:hunter2@127.0.0.1:{port}/postgres?nonsense=1",
+        "postgresql://app:hunter2@127.0.0.1:{port}/postgres?schema=a;b",
+        "postgresql+psycopg://app:hunter2@127.0.0.1:{port}/postgres",
+        "host=127.0.0.1 password=hunter2",
+    ],
+)
+async def test_no_error_or_log_shows_the_password(url, postgres_server, caplog):
+    caplog.set_level(logging.DEBUG)
+    with pytest.raises((StoreError, DefinitionError)) as caught:
+        await Gate("shop", url.format(port=postgres_server.port, closed=free_port())).tickets()
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value)) + caplog.text
+
+
+async def test_an_outage_refuses_writes_keeps_the_audit_and_ends_with_no_restart(wire, caplog):
+    gate, ran = paying(wire.store)
+    gate.read(lambda: "here", name="look")
+    async with gate:
+        assert (await pay(gate, 1)).ok
+        wire.down = True
+        wire.cut()
+        refused = [await pay(gate, order) for order in range(2, 50)]
+        assert {result.status for result in refused} == {"unavailable"}
+        assert not gate.runs.active, "a refused write must leave nothing in memory"
+        assert (await gate.session(ANN).call("look")).ok
+        wire.down = False
+        assert (await pay(gate, 2)).ok
+        assert ran == [1, 2]
+        assert len(await gate.audit(status="unavailable")) == 48
+        assert len(await gate.audit(tool="look")) == 1
+    assert PASSWORD not in caplog.text
+
+
+async def test_connections_that_died_while_idle_cost_no_call(postgres, postgres_server):
+    gate, _ = paying(postgres)
+    async with gate:
+        await asyncio.gather(*(pay(gate, order) for order in range(20)))
+        await gate.audit()
+        postgres_server.hang_up()
+        assert (await pay(gate, 100)).ok
+
+
+async def test_a_connection_that_hangs_is_given_up_and_its_write_never_runs(wire):
+    gate, ran = paying(wire.store)
+    async with gate:
+        assert (await pay(gate, 1)).ok
+        wire.hanging = True
+        assert (await pay(gate, 2)).status == "unavailable"
+        wire.hanging = False
+        await until(lambda: not gate.runs.active)
+        assert (await pay(gate, 3)).ok
+        assert ran == [1, 3]
+
+
+async def test_a_claim_whose_commit_went_unanswered_ends_failed_and_not_in_doubt(wire):
+    gate, ran = paying(wire.store)
+    async with gate:
+        wire.lose_commit = lambda sent: b"INSERT INTO tickets" in sent
+        assert (await pay(gate, 1)).status == "unavailable"
+        [ticket] = await gate.tickets()
+        await reaches(gate, ticket.id, "failed")
+        assert ran == []
+
+
+async def test_a_queued_write_whose_commit_went_unanswered_is_not_called_undone(wire):
+    gate, _ = paying(wire.store, queue="q")
+    async with gate:
+        wire.lose_commit = lambda sent: b"INSERT INTO tickets" in sent
+        assert (await pay(gate, 1)).status == "running"
+
+        def lose_and_stay_down(sent):
+            wire.down |= (lost := b"INSERT INTO tickets" in sent)
+            return lost
+
+        wire.lose_commit = lose_and_stay_down
+        assert (await pay(gate, 2)).status == "in_doubt"
+        wire.down = False
+        assert len(await gate.tickets("approved")) == 2
+
+
+async def test_an_outcome_reached_during_an_outage_is_stored_after_it(wire):
+    gate, _ = paying(wire.store)
+
+    @gate.write(approval="staff")
+    def unplug() -> str:
+        wire.down = True
+        wire.cut()
+        return "done anyway"
 
     async with gate:
-        s = gate.session(Caller("a"))
-        r = await s.call("pay", {"n": 1}, id="1")
-        assert r.status == "pending", r
-        assert (await gate.approve(r.ticket, by=Caller("a"))).ok
-        assert (await s.call("pay", {"n": 1}, id="1")).repeated
-        assert len(await gate.audit()) == 5
-        assert len(await gate.tickets(by=Caller("a"))) == 1
+        ticket = (await gate.session(ANN).call("unplug")).ticket
+        assert (await gate.approve(ticket, by=STAFF)).ok
+        wire.down = False
+        await reaches(gate, ticket, "done")
+
+
+async def test_a_frozen_process_loses_the_locks_of_its_transaction(postgres):
+    script = (
+        "import os, signal, sys, callgate\n"
+        "with callgate.Gate('shop', sys.argv[1]).store.database().transaction(write=True) as tx:\n"
+        "    tx.serialize('key'); tx.one('SELECT 1'); os.kill(os.getpid(), signal.SIGSTOP)"
+    )
+
+    async def take():
+        try:
+            return await gate.store.write(lambda tx: tx.serialize("key") or tx.one("SELECT 1"))
+        except StoreError:
+            return None
+
+    with subprocess.Popen([sys.executable, "-c", script, postgres]) as frozen:
+        try:
+            assert os.WSTOPSIG(os.waitpid(frozen.pid, os.WUNTRACED)[1]) == signal.SIGSTOP
+            async with Gate("shop", postgres) as gate:
+                assert await until(take) == (1,)
+        finally:
+            frozen.kill()
+
+
+async def test_while_sqlite_is_locked_new_writes_are_refused_without_waiting_in_line(tmp_path):
+    gate, ran = paying(tmp_path / "store.db")
+    async with gate:
+        await gate.tickets()
+        with closing(sqlite3.connect(tmp_path / "store.db", timeout=30)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            waiting = []
+            # A call that is over at its task's first step has waited for nothing.
+            while not (waiting and waiting[-1].done()):
+                await asyncio.sleep(0.005)
+                waiting.append(asyncio.create_task(pay(gate, len(waiting))))
+                await asyncio.sleep(0)
+                assert len(waiting) < 4000
+            assert waiting[-1].result().status == "unavailable"
+        results = await asyncio.gather(*waiting)
+        await until(lambda: not gate.runs.active)
+        assert sorted(ran) == [order for order, result in enumerate(results) if result.ok]
+        assert (await pay(gate, -1)).ok
+
+
+async def test_a_write_can_hold_a_thousand_locks(store):
+    gate, _ = paying(store)
+
+    @gate.write(approval="staff", lock="orders")
+    def cancel(orders: list[int]) -> int:
+        return len(orders)
+
+    async with gate:
+        ticket = (await gate.session(ANN).call("cancel", {"orders": list(range(1000))})).ticket
+        assert (await gate.approve(ticket, by=STAFF)).value == 1000
+
+
+async def test_a_database_that_cannot_hold_all_text_is_refused(postgres_server):
+    postgres_server.sql("CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0")
+    with pytest.raises(StoreError, match="UTF8"):
+        await Gate("shop", postgres_server.url.removesuffix("postgres") + "latin").tickets()

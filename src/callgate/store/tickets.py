@@ -83,10 +83,10 @@ class Tickets:
 
     def open(self, tx: Tx, ask: Ask, seconds: float = 0, held: Sequence[str] = ()) -> Ticket:
         """Stores the draft, unless the call has a ticket. A running draft takes over `held`."""
+        tx.serialize(ask.draft.id)  # Whoever must know whether this committed can wait for it.
         if earlier := self.meet(tx, ask):
             return earlier
         ticket = ask.draft
-        tx.serialize(ticket.id)  # Whoever must know whether this committed can then wait for it.
         if (
             ticket.approval is UNATTENDED
             and policy.is_distrusted(tx, self._gate, ticket.caller, ticket.conversation)

@@ -76,6 +76,11 @@ async def own_order(order_id: str, caller: Caller) -> None:
         raise Denied("Not yours.")
 
 
+def own_order_sync(order_id: str, caller: Caller) -> None:
+    if not caller.id:
+        raise Denied("Not yours.")
+
+
 def lines(count):
     return {
         "lines": [
@@ -109,6 +114,7 @@ async def compare(gate: Gate) -> list[Row]:
         gate.read(function)
         server.add_tool(function)
     gate.read(lookup, name="checked", check=own_order, roles="customer")
+    gate.read(blocking, name="checked_sync", check=own_order_sync)
     gate.read(lookup, name="cached", cache=300)
     session = gate.session(Caller("user_1", roles={"customer"}), "chat-1")
 
@@ -142,6 +148,16 @@ async def compare(gate: Gate) -> list[Row]:
         )
     rows.append(await row("async read, with a role and a check", *pair("checked", ORDER, "lookup")))
     rows.append(await row("async read, from the cache", *pair("cached", ORDER, "lookup")))
+    for at_once in (1, 32):
+        case = f"sync read with a sync check, {at_once} at once"
+        rows.append(await row(case, *pair("checked_sync", ORDER, "blocking"), at_once))
+    rows.append(
+        await row(
+            "async read, a new session and Caller each",
+            lambda: gate.session(Caller("user_1", roles={"customer"})).call("lookup", ORDER),
+            pair("lookup", ORDER)[1],
+        )
+    )
     for count in (100, 100_000):
         people = itertools.cycle([Caller(f"user_{n}") for n in range(count)])
         rows.append(

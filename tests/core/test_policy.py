@@ -74,10 +74,9 @@ async def test_a_refusal_from_a_check_or_the_tool_reaches_the_model(plain, error
 
 
 async def unawaited():
-    raise Denied("never heard")
+    return False
 
 
-@pytest.mark.filterwarnings("ignore:coroutine")
 @pytest.mark.parametrize(
     "check",
     [lambda: False, lambda: True, lambda: 0, lambda: 1 / 0, lambda: unawaited(), lambda: exit(1)],
@@ -89,6 +88,22 @@ async def test_a_check_that_crashes_or_returns_anything_refuses(plain, check):
     for name in ("read", "write"):
         assert (await plain.session(ANN).call(name)).status == "failed"
     assert ran == []
+
+
+async def test_a_lambda_around_an_async_check_is_awaited(plain):
+    async def at_most(n, most):
+        if n > most:
+            raise Denied("too many")
+
+    def count(n: int) -> int:
+        return n
+
+    plain.read(count, check=lambda n: at_most(n, 5))
+    plain.write(count, name="write", check=lambda n: at_most(n, 5), approval=UNATTENDED)
+    session = plain.session(ANN)
+    for name in ("count", "write"):
+        assert (await session.call(name, {"n": 5})).value == 5
+        assert (await session.call(name, {"n": 6})).status == "denied"
 
 
 async def test_a_check_takes_parameters_by_name_with_defaults_filled(plain):

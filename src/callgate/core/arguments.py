@@ -24,7 +24,17 @@ from callgate.core.errors import DefinitionError, Invalid, Refusal
 from callgate.core.limits import Limits
 from callgate.core.parameters import Converter, derive
 from callgate.core.patterns import affordable_bytes
-from callgate.core.schema import DECIMAL, Compiled, Node, Place, every_node, is_open, types_of
+from callgate.core.schema import (
+    DECIMAL,
+    Compiled,
+    Node,
+    Place,
+    Test,
+    bounded,
+    every_node,
+    is_open,
+    types_of,
+)
 from callgate.core.signature import Signature
 
 __all__ = ["Arguments", "canonical", "from_schema", "from_signature"]
@@ -83,8 +93,8 @@ def from_schema(schema: Mapping[str, Any], *, tool: str, limits: Limits) -> "Arg
     )
 
 
-def _patterns(schema: Node) -> Iterator[str]:
-    for node in every_node(schema):
+def _patterns(top: Place) -> Iterator[str]:
+    for node in top.below:
         if type(node.get("pattern")) is str:
             yield node["pattern"]
         yield from node.get("patternProperties", ())
@@ -118,7 +128,7 @@ class Arguments:
         self.schema = schema
         self.names = names
         self.has_secrets = any(map(masking.is_secret, top.below))
-        if (most := affordable_bytes(_patterns(schema))) < limits.argument_bytes:
+        if (most := affordable_bytes(_patterns(top))) < limits.argument_bytes:
             limits = dataclasses.replace(limits, argument_bytes=max(int(most), 1))
         self._tool, self._top, self._limits = tool, top, limits
         self._rules, self._convert = rules, converter.convert if converter else None
@@ -158,6 +168,9 @@ class Arguments:
         # Past 2**53 a float has lost digits that a parameter of type int must keep.
         bound = _EXACT_AS_FLOAT if convert else strict_json.LARGEST
         is_within = strict_json.within(self._limits.argument_depth, bound)
+        in_one_pass: Test | None = None
+        if convert and not has_decimals and any("items" in node for node in top.below):
+            in_one_pass = bounded(self.schema, self._limits.argument_depth, bound)
         # Decoding a dict's own text only makes a private copy, which such a converter does too.
         as_it_is = dict if copies and not has_decimals else None
 
@@ -176,11 +189,13 @@ class Arguments:
                         data = raw
                     else:
                         data = from_json(text, allow_inf_nan=False, catch_duplicate_keys=True)
-                    sound = type(data) is dict and is_within(data)
-                if sound and has_decimals:
-                    data = strict_json.decode_exactly(text)
-                    data = _floats(data, top) if has_floats else data
-                valid = sound and is_valid(data) and (is_declared is None or is_declared(data))
+                    valid = in_one_pass is not None and in_one_pass(data)
+                    sound = not valid and type(data) is dict and is_within(data)
+                if sound:
+                    if has_decimals:
+                        data = strict_json.decode_exactly(text)
+                        data = _floats(data, top) if has_floats else data
+                    valid = is_valid(data) and (is_declared is None or is_declared(data))
             except Exception:
                 sound = False
             if not valid:

@@ -11,6 +11,7 @@ import time
 import weakref
 from collections import defaultdict
 
+from callgate.core.blocking import onto_a_loop
 from callgate.core.caller import Caller
 from callgate.core.limits import Limits
 from callgate.core.text import label
@@ -67,6 +68,7 @@ class AuditLog:
     async def has_room(self) -> bool:
         """Lets the writer have the GIL, then says whether one more record can be held."""
         if not self._failing and time.monotonic() > self._next_wait:
+            await onto_a_loop()
             give_up = time.monotonic() + _LAG_SECONDS
             while self.due < time.monotonic() < give_up:
                 await asyncio.sleep(0.001)

@@ -10,6 +10,7 @@ import functools
 import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from contextvars import Context, copy_context
 from typing import Any, ParamSpec, TypeVar
 
 from callgate.core.threads import after_fork
@@ -54,7 +55,7 @@ after_fork(lambda: _Background.__init__(_background))
 atexit.register(_background.stop)
 
 
-def run_sync(work: Coroutine[Any, Any, T]) -> T:
+def run_sync(work: Coroutine[Any, Any, T], context: Context | None = None) -> T:
     """Runs `work` on the background loop, with this thread's context variables, and waits."""
     loop = _background.loop()
     if threading.current_thread() is _background.thread:
@@ -66,7 +67,7 @@ def run_sync(work: Coroutine[Any, Any, T]) -> T:
 
     def start() -> None:
         nonlocal task
-        task = loop.create_task(work)
+        task = loop.create_task(work, context=context)
         task.add_done_callback(lambda _: finished.release())
 
     loop.call_soon_threadsafe(start)
@@ -76,6 +77,31 @@ def run_sync(work: Coroutine[Any, Any, T]) -> T:
         loop.call_soon_threadsafe(lambda: task.cancel())
         raise
     return task.result()
+
+
+def run_here_first(work: Coroutine[Any, Any, T]) -> T:
+    """Like `run_sync`, but `work` stays on this thread until it awaits `onto_a_loop()`.
+
+    Work that never does is spared two changes of thread, which are most of a small call's cost.
+    """
+    if _has_loop():
+        return run_sync(work)
+    context = copy_context()
+    try:
+        context.run(work.send, None)
+    except StopIteration as finished:
+        return finished.value  # type: ignore[no-any-return]
+    return run_sync(work, context)
+
+
+async def onto_a_loop() -> None:
+    """Goes before whatever needs an event loop, in code that `run_here_first` may run."""
+    if not _has_loop():
+        await asyncio.sleep(0)
+
+
+def _has_loop() -> bool:
+    return asyncio._get_running_loop() is not None
 
 
 def twin(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:

@@ -13,8 +13,10 @@ from dataclasses import dataclass, field
 from sys import getsizeof
 from time import monotonic
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 import msgspec
+from msgspec.structs import replace
 
 from callgate.core.arguments import canonical
 from callgate.core.caller import Call
@@ -30,7 +32,7 @@ _FRESH_SECONDS = 0.08
 _ENTRY_BYTES = 500
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, weakref_slot=True)
 class _Counts:
     """One tenant's writes: as the store last gave them, and as this process has seen them."""
 
@@ -43,12 +45,21 @@ class _Counts:
         return shared.get(every, 0) + shared.get(tool, 0) + local.get(every, 0) + local.get(tool, 0)
 
 
+class _Entry(msgspec.Struct):
+    result: Result
+    counts: _Counts
+    count: int
+    expires: float
+    size: int
+
+
 class Cache:
     def __init__(self, store: Store, most_bytes: int) -> None:
         self._store = store
         self._room = self._most = most_bytes
-        self._entries: OrderedDict[Hashable, tuple[Result, int, float, int]] = OrderedDict()
-        self._counts: dict[str | None, _Counts] = {}
+        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._counts: WeakValueDictionary[str | None, _Counts] = WeakValueDictionary()
+        """Held by a tenant's entries and runs, so tenants that come and go take no room."""
         self._flights: dict[Hashable, asyncio.Task[Any]] = {}
         self._guard = threading.Lock()
 
@@ -63,11 +74,14 @@ class Cache:
     ) -> Result:
         tool, session = proposal.tool, proposal.session
         tenant = session.caller.tenant
-        counts = self._counts.get(tenant) or self._counts.setdefault(tenant, _Counts())
+        if (counts := self._counts.get(tenant)) is None:
+            with self._guard:
+                counts = self._counts.setdefault(tenant, _Counts())
         if monotonic() - counts.read_at > _FRESH_SECONDS:
             try:
                 flight = tenant, counts.local.total()
-                await within(proposal.deadline, self._share(flight, lambda: self._read(tenant)))
+                refresh = self._share(flight, lambda: self._read(tenant, counts))
+                await within(proposal.deadline, refresh)
             except StoreError:
                 return await run(proposal)  # Without the store, no entry can be trusted.
         # A tool that takes the Call may answer each conversation differently.
@@ -77,22 +91,24 @@ class Cache:
         key = tool, session.caller.packed, scope, canonical(proposal.values)
         count = counts.of(tool.name)
         with self._guard:
-            if (entry := self._entries.get(key)) and entry[1] == count and entry[2] > monotonic():
+            entry = self._entries.get(key)
+            if entry and entry.count == count and entry.expires > monotonic():
                 self._entries.move_to_end(key)
-                return entry[0]
+                return entry.result
 
         async def fill() -> Result:
             expires = monotonic() + tool.cache
             result = await run(proposal)
             if counts.of(tool.name) == count:
-                self._keep(key, result, count, expires, len(key[1]) + len(key[3]))
+                size = len(key[1]) + len(key[3]) + _size(result)
+                self._keep(key, _Entry(replace(result, cached=True), counts, count, expires, size))
             return result
 
         proposal.reached = True
         return await self._share((key, count), fill)
 
-    async def _read(self, tenant: str | None) -> None:
-        counts, began = self._counts[tenant], monotonic()
+    async def _read(self, tenant: str | None, counts: _Counts) -> None:
+        began = monotonic()
         shared = await self._store.read(policy.changes, tenant)
         with self._guard:
             if began > counts.read_at and sum(shared.values()) >= sum(counts.shared.values()):
@@ -114,21 +130,22 @@ class Cache:
         if self._flights.get(key) is task:
             del self._flights[key]
 
-    def _keep(self, key: Hashable, result: Result, count: int, expires: float, size: int) -> None:
-        size += (
-            _ENTRY_BYTES + getsizeof(result.text) + sum(len(each.data) for each in result.images)
-        )
-        if result.whole is not result.text:
-            size += getsizeof(result.whole)
-        if size > self._most:
+    def _keep(self, key: Hashable, entry: _Entry) -> None:
+        if entry.size > self._most:
             return
         with self._guard:
             if old := self._entries.pop(key, None):
-                self._room += old[3]
-            self._entries[key] = msgspec.structs.replace(result, cached=True), count, expires, size
-            self._room -= size
+                self._room += old.size
+            self._entries[key] = entry
+            self._room -= entry.size
             while self._room < 0:
-                self._room += self._entries.popitem(last=False)[1][3]
+                self._room += self._entries.popitem(last=False)[1].size
+
+
+def _size(result: Result) -> int:
+    whole = 0 if result.whole is result.text else getsizeof(result.whole)
+    images = sum(len(each.data) for each in result.images)
+    return _ENTRY_BYTES + getsizeof(result.text) + whole + images
 
 
 async def _contained(work: Coroutine[Any, Any, T]) -> tuple[T | None, BaseException | None]:

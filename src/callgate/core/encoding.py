@@ -4,6 +4,7 @@ import json
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -29,6 +30,8 @@ class Images(list[Image]):
             return f"[image {len(self)}: {value.media_type}, {len(value.data):,} bytes]"
         if isinstance(value, msgspec.Struct):
             return msgspec.structs.asdict(value)
+        if fields := getattr(type(value), "__attrs_attrs__", None):
+            return {each.name: getattr(value, each.name) for each in fields if each.name[0] != "_"}
         if (row := as_dict(value)) is not None:
             return row
         if isinstance(value, os.PathLike):
@@ -74,8 +77,9 @@ def encode(
             raise  # It is partly used up, so a second try would drop items.
         if refit and "surrogates" not in str(error):
             value = refit(value)
+        has_bytes = not refit and "utf-8" in str(error) and "surrogates" not in str(error)
     images.clear()
-    value = _with_writable_keys(value)
+    value = _writable(value, images if has_bytes else None)
     data = serializer.to_python(
         value, mode="json", by_alias=True, warnings=mismatch, fallback=images.plain, context=images
     )
@@ -83,16 +87,30 @@ def encode(
     return ANY.to_json(json.loads(well_formed(lenient))).decode()
 
 
-def _with_writable_keys(value: Any) -> Any:
-    """pydantic passes on a lone surrogate in a value, but not in a key, such as a file's name."""
-    if type(value) is list:
-        return [_with_writable_keys(item) for item in value]
-    if type(value) is not dict:
-        return value
-    return {
-        well_formed(key) if type(key) is str else key: _with_writable_keys(item)
-        for key, item in value.items()
-    }
+def _writable(value: Any, images: Images | None) -> Any:
+    """Mends what pydantic will not write.
+
+    That is a lone surrogate in a key, such as a file's name. Given `images`, it is also a model
+    that no annotation names, whose own settings take bytes for text.
+    """
+    if type(value) in (list, tuple):
+        return type(value)(_writable(item, images) for item in value)
+    if type(value) is dict:
+        return {
+            well_formed(key) if type(key) is str else key: _writable(item, images)
+            for key, item in value.items()
+        }
+    if images is not None and hasattr(type(value), "__pydantic_serializer__"):
+        cls: Any = type(value)
+        return _serializer(cls).to_python(value, mode="json", fallback=images.plain, context=images)
+    return value
+
+
+@lru_cache
+def _serializer(cls: type) -> SchemaSerializer:
+    from callgate.core.projection import Projection
+
+    return Projection(cls).serializer
 
 
 def _holds_iterator(value: Any) -> bool:

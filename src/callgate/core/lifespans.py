@@ -48,9 +48,9 @@ class Lifespans:
         held = self._held.get(asyncio.get_running_loop(), ())
         return len(held) == len(self.all) and (not held or held[-1].is_open)
 
-    def state(self) -> Any:
-        """What the gate's own lifespan yielded on this loop."""
-        held = self._held.get(asyncio.get_running_loop()) if self._own else None
+    def state(self, loop: asyncio.AbstractEventLoop | None = None) -> Any:
+        """What the gate's own lifespan yielded on that loop, or on the running one."""
+        held = self._held.get(loop or asyncio.get_running_loop()) if self._own else None
         return held[0].state if held else None
 
     async def open(self) -> None:

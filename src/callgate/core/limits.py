@@ -1,10 +1,12 @@
 """Every bound that a gate keeps."""
 
+import math
 from dataclasses import dataclass, fields
 
 from callgate.core.errors import DefinitionError
 
 _DAY = 86_400
+_MOST = {"threads_per_tool": 100_000, "audit_seconds": 10**10}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -30,8 +32,13 @@ class Limits:
     audit_backlog: int = 100_000
 
     def __post_init__(self) -> None:
-        for name in (each.name for each in fields(self)):
+        for each in fields(self):
+            name, value = each.name, getattr(self, each.name)
             least = 400 if name == "result_chars" else 0  # Room for the note on how to go on.
-            value = getattr(self, name)
-            if not isinstance(value, int | float) or not value > least:
-                raise DefinitionError(f"Limits: {name} must be above {least}, not {value!r}.")
+            most = _MOST.get(name, 10**15 if each.type is int else 10**9)
+            if not isinstance(value, int | float) or not least < value < most:
+                raise DefinitionError(
+                    f"Limits: {name} must be above {least} and below {most:,}, not {value!r}."
+                )
+            if each.type is int:  # So that 1e6 can be written for a million.
+                object.__setattr__(self, name, math.ceil(value))

@@ -42,12 +42,17 @@ class Mailbox:
                 continue
             if error is None:
                 future.set_result(value)
-            elif isinstance(error, Exception) and not isinstance(error, StopIteration):
-                future.set_exception(error)
-            else:  # These would end the loop, or cannot be put in a future.
-                wrapped = RuntimeError(f"A thread raised {type(error).__name__}.")
-                wrapped.__cause__ = error
-                future.set_exception(wrapped)
+            else:
+                future.set_exception(ordinary(error))
+
+
+def ordinary(error: BaseException) -> Exception:
+    """A thread's error in a form that cannot end its waiter's loop, and that a future can hold."""
+    if isinstance(error, Exception) and not isinstance(error, StopIteration):
+        return error
+    wrapped = RuntimeError(f"A thread raised {type(error).__name__}.")
+    wrapped.__cause__ = error
+    return wrapped
 
 
 class Alarms:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec.structs import replace
 
+from callgate.core.blocking import onto_a_loop
 from callgate.core.errors import NotFound, StoreError
 from callgate.core.keys import fresh, owned
 from callgate.core.limits import Limits
@@ -26,7 +27,11 @@ _items = msgspec.json.Decoder(list[msgspec.Raw] | dict[str, msgspec.Raw]).decode
 
 
 async def bound(result: Result, session: "Session", tool: str) -> Result:
+    """The result within the limits. What is cut off is in the store before this returns."""
     gate = session.gate
+    if len(result.text) <= gate.limits.result_chars and not _excess_images(result, gate.limits):
+        return result
+    await onto_a_loop()
     short, long = await in_thread(cut, result, session, tool)
     if long:
         try:
@@ -64,12 +69,19 @@ def cut(
     return replace(result, text=page + note, more=more), (kept, chunks)
 
 
+def _fitting_images(result: Result, limits: Limits) -> list[Image]:
+    return [each for each in result.images if len(each.data) <= limits.image_bytes][:_MOST_IMAGES]
+
+
+def _excess_images(result: Result, limits: Limits) -> int:
+    return len(result.images) - len(_fitting_images(result, limits))
+
+
 def _without_excess_images(result: Result, limits: Limits) -> Result:
-    fitting: list[Image] = [each for each in result.images if len(each.data) <= limits.image_bytes]
-    if not (excess := len(result.images) - len(fitting := fitting[:_MOST_IMAGES])):
+    if not (excess := _excess_images(result, limits)):
         return result
     note = f"\n[Images left out, for their size or number: {excess}.]"
-    return replace(result, images=tuple(fitting), text=result.text + note)
+    return replace(result, images=tuple(_fitting_images(result, limits)), text=result.text + note)
 
 
 def _by_item(json: bytes | msgspec.Raw, room: int, depth: int = 6) -> bytes:

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from typing import Any
 
 _TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|\(\?[=!]|.", re.DOTALL)
-_COUNTS = re.compile(r"\{([0-9]{1,9})(?:,([0-9]{0,9}))?\}")
-_COUNTED = re.compile(rf"\{{[0-9,]+\}}|\(\?:|{_TOKEN.pattern}", re.DOTALL)
+_COUNTS = re.compile(r"\{\s*([0-9]+)\s*(?:,\s*([0-9]*)\s*)?\}")
+_COUNTED = re.compile(rf"\{{[0-9,\s]+\}}|\(\?:|{_TOKEN.pattern}", re.DOTALL)
+_FREE_SPACING = re.compile(r"\(\?[a-zA-Z]*x")
 _NARROW = 64
 _STEPS = 200_000_000
 _IN_CLASS = re.compile(r"(\\[dws])-|-(?=\\[dws])|\\.", re.IGNORECASE | re.DOTALL)
@@ -61,8 +62,10 @@ def width(pattern: str) -> int:
     Matching costs the text's length times this. After a `^`, all up to and including the first
     part of varying length is followed in step with the text, and so counts as one place.
     """
+    if _FREE_SPACING.search(pattern):  # Its comments can hide any structure, so assume the worst.
+        return len(pattern) * math.prod(max(int(n), 1) for n in re.findall("[0-9]+", pattern))
     tokens = _COUNTED.findall(pattern)
-    in_step = tokens[:1] == ["^"]
+    in_step = tokens[:1] == ["^"] and pattern[1:2] != "{"
     groups, last, bars = [0], 0, set()
     for token in tokens:
         if token.startswith("("):
@@ -73,8 +76,10 @@ def width(pattern: str) -> int:
         elif token == "|":
             bars.add(len(groups))
         elif counts := _COUNTS.fullmatch(token):
+            times = max(1, *(int(each or 0) for each in counts.groups()))
             if not (in_step and last == 1 and len(groups) == 1 and not bars):
-                groups[-1] += last * max(0, max(int(each or 0) for each in counts.groups()) - 1)
+                groups[-1] += last * (times - 1)
+            last *= times  # Another count may follow, and repeats all of this one.
             in_step = in_step and "," not in token
         elif token in "*+?":
             in_step = False

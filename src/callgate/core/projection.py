@@ -1,12 +1,12 @@
 """Fits a returned value to its annotation, keeping only the declared fields at every depth."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, get_args, get_origin
+from typing import Any
 
 from pydantic_core import SchemaSerializer, SchemaValidator, core_schema
 
-from callgate.core import annotations, encoding
+from callgate.core import annotations, encoding, records
 from callgate.core.annotations import Core
 from callgate.core.schema import every_node, is_open
 
@@ -31,9 +31,7 @@ _ABSENT = object()
 
 class Projection:
     def __init__(self, annotation: Any) -> None:
-        if (get_origin(annotation) or annotation) is Iterator:
-            annotation = list[(get_args(annotation) or [Any])[0]]  # type: ignore[misc]
-        declared = annotations.core_schema(annotation)
+        declared = annotations.core_schema(records.readable(annotation, {}))
         self._core = annotations.rewrite(declared, _without_extras)
         self.schema = annotations.json_schema(self._core, "serialization")
         self.open = any(map(is_open, every_node(self.schema)))

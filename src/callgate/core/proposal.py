@@ -5,14 +5,16 @@ import logging
 import random
 import time
 import traceback
-from collections.abc import Awaitable
-from types import CoroutineType
+from asyncio import AbstractEventLoop
+from collections.abc import Coroutine
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from callgate.core.blocking import run_sync
 from callgate.core.caller import Call, Caller
-from callgate.core.deadline import Overdue
+from callgate.core.deadline import Overdue, within
 from callgate.core.errors import (
     Denied,
     InDoubt,
@@ -23,6 +25,7 @@ from callgate.core.errors import (
     Retryable,
     StoreError,
 )
+from callgate.core.generators import Collector
 from callgate.core.keys import fresh, owned
 from callgate.core.result import Result, Status
 from callgate.core.text import encodable
@@ -36,6 +39,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("callgate")
 _SHOWN = (Invalid, Denied, NotFound, Limited, Retryable, Refusal, InDoubt)
+_UNFINISHED = frozenset({CoroutineType, GeneratorType, AsyncGeneratorType})
+"""What a function returns when its work is still to be done, as a lambda around another does."""
 
 
 class Proposal(msgspec.Struct):
@@ -53,7 +58,8 @@ class Proposal(msgspec.Struct):
     reached: bool = False
     """Whether it is a read that passed the gate, so that any failure is the tool's own."""
 
-    def keywords(self, step: Step) -> dict[str, Any]:
+    def keywords(self, step: Step, loop: AbstractEventLoop | None = None) -> dict[str, Any]:
+        """Off the event loop, pass the one whose lifespan the step is to see."""
         values = self.values
         if step.names is None:
             if not step.injected and not step.whole:
@@ -67,29 +73,36 @@ class Proposal(msgspec.Struct):
         if step.whole:
             keywords[step.whole] = values
         for name, kind in step.injected.items():
-            keywords[name] = self.session.caller if kind is Caller else self._call()
+            keywords[name] = self.session.caller if kind is Caller else self._call(loop)
         return keywords
 
-    def _call(self) -> Call:
+    def _call(self, loop: AbstractEventLoop | None) -> Call:
         session = self.session
         self.key = self.key or fresh("c_")
-        state = session.gate.lifespans.state()
+        state = session.gate.lifespans.state(loop)
         who = session.caller, session.conversation
         return Call(self.tool.name, *who, self.id, self.key, state, session.only)
 
-    def ask(self, step: Step) -> Awaitable[Any]:
-        """Starts one of the author's functions: on the loop if it is async, else on a thread."""
+    async def ask(self, step: Step) -> Any:
+        """Runs a check or rule: on the loop if it is async, else on a thread."""
         keywords = self.keywords(step)
-        work: Awaitable[Any] = (
-            step.function(**keywords)
-            if step.is_async
-            else in_thread(lambda: step.function(**keywords), lane=self.tool.lane)
-        )
-        return self._discreetly(work) if self.tool.arguments.has_secrets else work
-
-    async def _discreetly(self, work: Awaitable[Any]) -> Any:
+        if not step.is_async:
+            loop = asyncio.get_running_loop()
+            return await in_thread(self.ask_blocking, step, keywords, loop, lane=self.tool.lane)
         try:
-            return await work
+            return await step.function(**keywords)
+        except Exception as error:
+            self._raise_if_secret(error)
+            raise
+
+    def ask_blocking(
+        self, step: Step, keywords: dict[str, Any], loop: AbstractEventLoop | None
+    ) -> Any:
+        try:
+            answer = step.function(**keywords)
+            if type(answer) is CoroutineType:
+                return _on(loop, within(self.deadline, answer))
+            return answer
         except Exception as error:
             self._raise_if_secret(error)
             raise
@@ -105,11 +118,7 @@ class Proposal(msgspec.Struct):
 
     async def check(self) -> None:
         for step in self.tool.checks:
-            if (answer := await self.ask(step)) is not None:
-                raise TypeError(
-                    f"The check {step.function!r} returned a {type(answer).__name__}. "
-                    "A check returns None, and refuses by raising Invalid, Denied or NotFound."
-                )
+            must_be_none(step, await self.ask(step))
 
     async def approval(self) -> Approval | str:
         """Runs the checks, then says who must approve."""
@@ -132,29 +141,43 @@ class Proposal(msgspec.Struct):
                 raise Limited(f"{limit}. Try again in {int(wait) + 1} s.")
 
     async def run_async(self, step: Step, keywords: dict[str, Any]) -> Any:
+        """Runs the tool itself, with its retries."""
         tries = 0
         while True:
             try:
-                return await step.function(**keywords)
+                value = await step.function(**keywords)
+                return await self._finish(value) if type(value) in _UNFINISHED else value
             except Exception as error:
                 if (pause := self._pause(error, tries := tries + 1)) is None:
                     raise
             await asyncio.sleep(pause)
 
     def run_blocking(
-        self, step: Step, keywords: dict[str, Any], loop: asyncio.AbstractEventLoop
+        self, step: Step, keywords: dict[str, Any], loop: AbstractEventLoop | None
     ) -> Any:
         tries = 0
         while True:
             try:
                 value = step.function(**keywords)
-                if isinstance(value, CoroutineType):  # A lambda around an async function.
-                    return asyncio.run_coroutine_threadsafe(value, loop).result()
-                return value
+                return self._finish_blocking(value, loop) if type(value) in _UNFINISHED else value
             except Exception as error:
                 if (pause := self._pause(error, tries := tries + 1)) is None:
                     raise
             time.sleep(pause)
+
+    async def _finish(self, value: Any) -> Any:
+        while type(value) is CoroutineType:
+            value = await value
+        if type(value) not in _UNFINISHED or self.tool.is_write:  # A write that returned is done.
+            return value
+        return await Collector(self.deadline, self.session.gate.limits).on_loop(value)
+
+    def _finish_blocking(self, value: Any, loop: AbstractEventLoop | None) -> Any:
+        if self.tool.is_write:  # It is never cancelled.
+            return _on(loop, self._finish(value)) if type(value) is CoroutineType else value
+        if type(value) is GeneratorType:
+            return Collector(self.deadline, self.session.gate.limits).blocking(value)
+        return _on(loop, within(self.deadline, self._finish(value)))
 
     def _pause(self, error: Exception, tries: int) -> float | None:
         """How long to wait before another try, if there is to be one."""
@@ -164,6 +187,18 @@ class Proposal(msgspec.Struct):
             return pause
         self._raise_if_secret(error)
         return None
+
+
+def _on(loop: AbstractEventLoop | None, work: Coroutine[Any, Any, Any]) -> Any:
+    return asyncio.run_coroutine_threadsafe(work, loop).result() if loop else run_sync(work)
+
+
+def must_be_none(check: Step, answer: object) -> None:
+    if answer is not None:
+        raise TypeError(
+            f"The check {check.function!r} returned a {type(answer).__name__}. "
+            "A check returns None, and refuses by raising Invalid, Denied or NotFound."
+        )
 
 
 def is_fault(error: BaseException) -> bool:
@@ -176,7 +211,9 @@ def must_propagate(error: BaseException) -> bool:
     if isinstance(error, asyncio.CancelledError):
         task = asyncio.current_task()
         return task is None or task.cancelling() > 0
-    return isinstance(error, KeyboardInterrupt | GeneratorExit)
+    if isinstance(error, GeneratorExit):  # Closing a coroutine raises it afresh in each frame.
+        return error.__traceback__ is None or error.__traceback__.tb_next is None
+    return isinstance(error, KeyboardInterrupt)
 
 
 def report(error: BaseException, tool: str) -> str:

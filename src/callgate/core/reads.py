@@ -1,6 +1,9 @@
-"""A read that needs no approval: rate, checks, cache, run, shape, bound."""
+"""A read that needs no approval: rate, checks, cache, run, shape.
 
-import asyncio
+`read` and `fetch` are not coroutines: each layer of those adds a twentieth to a plain call's cost.
+"""
+
+from asyncio import AbstractEventLoop, get_running_loop
 from collections.abc import Awaitable
 from time import monotonic
 from typing import Any
@@ -8,17 +11,38 @@ from typing import Any
 from msgspec.structs import replace
 
 from callgate.core import paging
-from callgate.core.deadline import resume, within
-from callgate.core.proposal import Proposal, explain, is_fault, must_propagate
+from callgate.core.deadline import Overdue, resume, within
+from callgate.core.proposal import Proposal, explain, is_fault, must_be_none, must_propagate
 from callgate.core.result import Result
-from callgate.core.threads import in_thread
-from callgate.core.tool import Step
+from callgate.core.threads import in_thread, wait_for_thread
+from callgate.core.tool import Step, Tool
 
 
 def read(proposal: Proposal) -> Awaitable[Result]:
-    """Not a coroutine itself: each layer of those adds a twentieth to the cost of a plain call."""
     tool = proposal.tool
-    return _checked(proposal) if tool.rate or tool.checks else fetch(proposal)
+    if not tool.needs_no_loop:
+        return _checked(proposal) if tool.rate or tool.checks else fetch(proposal)
+    try:
+        loop = get_running_loop()
+    except RuntimeError:
+        return _without_a_loop(proposal)
+    return in_thread(_check_and_run, proposal, loop, lane=tool.lane, deadline=proposal.deadline)
+
+
+async def _without_a_loop(proposal: Proposal) -> Result:
+    """For `call_sync`, whose own thread does the waiting."""
+    lane, deadline = proposal.tool.lane, proposal.deadline
+    return wait_for_thread(_check_and_run, proposal, None, lane=lane, deadline=deadline)
+
+
+def _check_and_run(proposal: Proposal, loop: AbstractEventLoop | None) -> Result:
+    """All on one thread: a trip to a thread and back costs more than the rest of a call."""
+    for check in proposal.tool.checks:
+        must_be_none(check, proposal.ask_blocking(check, proposal.keywords(check, loop), loop))
+        if monotonic() > proposal.deadline:
+            raise Overdue
+    proposal.reached, step = True, proposal.tool.step
+    return _run_blocking(proposal, step, proposal.keywords(step, loop), loop)
 
 
 async def _checked(proposal: Proposal) -> Result:
@@ -33,13 +57,13 @@ def fetch(proposal: Proposal) -> Awaitable[Result]:
     tool = proposal.tool
     if tool.fallback:
         return _or_fallback(proposal, tool.fallback)
-    return proposal.session.gate.cache.get(proposal, _attempt) if tool.cache else _attempt(proposal)
+    return proposal.session.gate.cache.get(proposal, _paged) if tool.cache else _attempt(proposal)
 
 
 async def _or_fallback(proposal: Proposal, fallback: Step) -> Result:
     tool, cache = proposal.tool, proposal.session.gate.cache
     try:
-        return await (cache.get(proposal, _attempt) if tool.cache else _attempt(proposal))
+        return await (cache.get(proposal, _paged) if tool.cache else _attempt(proposal))
     except BaseException as error:
         if must_propagate(error) or not is_fault(error):
             raise
@@ -48,12 +72,18 @@ async def _or_fallback(proposal: Proposal, fallback: Step) -> Result:
     return await _attempt(proposal, fallback)
 
 
+async def _paged(proposal: Proposal) -> Result:
+    """What the cache keeps, so that a hit stores no pages again."""
+    return await paging.bound(await _attempt(proposal), proposal.session, proposal.tool.name)
+
+
 async def _attempt(proposal: Proposal, fallback: Step | None = None) -> Result:
     tool = proposal.tool
     step = fallback or tool.step
     keywords = proposal.keywords(step)
     if circuit := None if fallback else tool.circuit:
         circuit.enter()
+    proposal.reached = True
     try:
         if step.is_async:
             work = proposal.run_async(step, keywords)
@@ -63,26 +93,26 @@ async def _attempt(proposal: Proposal, fallback: Step | None = None) -> Result:
                 value = finished.value
             else:
                 value = await resume(proposal.deadline, work, waiting)
-            result = tool.returns.shape(value)
+            result = _shaped(tool, value)
         else:
-            job = _run_blocking, proposal, step, keywords, asyncio.get_running_loop()
+            job = _run_blocking, proposal, step, keywords, get_running_loop()
             result = await in_thread(*job, lane=tool.lane, deadline=proposal.deadline)
     except Exception as error:
-        proposal.reached = True
         if circuit:
             circuit.leave(fault=is_fault(error))
         raise
     if circuit:
         circuit.leave(fault=False)
-    if tool.untrusted:
-        result = replace(result, untrusted=True)
-    if result.images or len(result.text) > proposal.session.gate.limits.result_chars:
-        return await paging.bound(result, proposal.session, tool.name)
     return result
 
 
 def _run_blocking(
-    proposal: Proposal, step: Step, keywords: dict[str, Any], loop: asyncio.AbstractEventLoop
+    proposal: Proposal, step: Step, keywords: dict[str, Any], loop: AbstractEventLoop | None
 ) -> Result:
     """Shaped on the thread too, since reading an ORM object's fields can block."""
-    return proposal.tool.returns.shape(proposal.run_blocking(step, keywords, loop))
+    return _shaped(proposal.tool, proposal.run_blocking(step, keywords, loop))
+
+
+def _shaped(tool: Tool, value: Any) -> Result:
+    result = tool.returns.shape(value)
+    return replace(result, untrusted=True) if tool.untrusted else result

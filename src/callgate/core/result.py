@@ -36,6 +36,10 @@ class Image(msgspec.Struct, frozen=True):
     data: bytes
     media_type: str = "image/png"
 
+    def __post_init__(self) -> None:
+        if type(self.data) is not bytes:  # Any buffer will do. Text and paths raise TypeError.
+            msgspec.structs.force_setattr(self, "data", bytes(memoryview(self.data)))
+
     def __repr__(self) -> str:
         return f"Image({self.media_type}, {len(self.data)} bytes)"
 
@@ -69,8 +73,12 @@ class Result(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
 
     @property
     def retryable(self) -> bool:
-        """Whether nothing changed and the same call may work later."""
-        return self.status in _RETRYABLE
+        """Whether nothing changed, and a new call with these arguments may work later.
+
+        A write's own `id` or `key` only gets its recorded answer again. That repeat is not
+        retryable, so a loop that keeps the id ends.
+        """
+        return self.status in _RETRYABLE and not self.repeated
 
     @property
     def value(self) -> Any:

@@ -203,6 +203,37 @@ def is_open(node: Node) -> bool:
     return not node.keys() & {"type", "$ref", "anyOf", "oneOf", "allOf", "enum", "const"}
 
 
+def bounded(schema: Node, depth: int, largest: int) -> Test | None:
+    """One test for the schema and `strict_json.within`, which saves a pass over a long list.
+
+    None unless the schema describes every value and cannot nest past `depth`.
+    """
+    schema = strict_json.copy(schema)
+    nodes = every_node(schema)
+    if any(is_open(node) or not _is_simple(node) for node in nodes):
+        return None
+    level = [schema]
+    for _ in range(min(depth, 200)):
+        level = Place(schema, [each for node in level for each in subschemas(node)], {}).nodes
+        level = list({id(node): node for node in level}.values())
+        if not level:
+            break
+    else:
+        return None
+    for node in nodes:
+        if node.get("type") not in ("string", "object", "array") and "$ref" not in node:
+            node["minimum"] = max(node.get("minimum", -largest), -largest)
+            node["maximum"] = min(node.get("maximum", largest), largest)
+    return compile_schema(schema, "cannot be checked").is_valid
+
+
+def _is_simple(node: Node) -> bool:
+    """Whether narrowing its parts narrows it, and none of them is the schema `true`."""
+    others = {"not", "oneOf", "if", "contains", "prefixItems", "patternProperties"}
+    parts = [node.get("items"), *node.get("properties", {}).values(), *node.get("anyOf", ())]
+    return others.isdisjoint(node) and True not in parts
+
+
 @lru_cache(maxsize=1024)
 def _matcher(pattern: str) -> Callable[[str], bool]:
     return compile_schema({"pattern": pattern}, "pattern").is_valid

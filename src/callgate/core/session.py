@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from callgate.core import paging, reads, writes
 from callgate.core.audit import FROM_TOOL
-from callgate.core.blocking import run_sync, twin
+from callgate.core.blocking import onto_a_loop, run_here_first, run_sync, twin
 from callgate.core.caller import Caller
 from callgate.core.deadline import within
 from callgate.core.errors import Invalid, NotFound
@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 
 RawArguments = str | bytes | Mapping[str, Any] | None
 _DETAIL_CHARS = 500
+_NO_AUDIT = Result(Status.UNAVAILABLE, "No call can run until the audit log is back.")
+_CANCELLED = Result(Status.CANCELLED, "The client went away before anything was changed.")
+_LEFT_RUNNING = Result(Status.RUNNING, "The client went away. A write that had started goes on.")
 
 
 class Session:
@@ -78,50 +81,51 @@ class Session:
         `repeat_seconds`.
         """
         gate, began = self.gate, monotonic()
+        id = id if id is None or type(id) is str else str(id)
+        proposal, result = None, _CANCELLED
+        # 1. Find the tool, for this caller.
         tool = self.tool(name) if isinstance(name, str) else None
-        proposal = None
-        if id is not None and type(id) is not str:
-            id = str(id)
-        if began > gate.audit_log.due and not await gate.audit_log.has_room():
-            return Result(Status.UNAVAILABLE, "No call can run until the audit log is back.")
         try:
-            if gate.lifespans.all and not gate.lifespans.are_open():
-                await within(began + gate.limits.timeout, gate.start())
-                began, tool = monotonic(), tool or self.tool(str(name))  # It may have been mounted.
-            if tool is None:
-                result = unknown_tool(name, self.tools())
-            else:
+            try:
+                if began > gate.audit_log.due and not await gate.audit_log.has_room():
+                    return (result := _NO_AUDIT)
+                if gate.lifespans.all and not gate.lifespans.are_open():
+                    await within(began + gate.limits.timeout, gate.start())
+                    began, tool = monotonic(), tool or self.tool(str(name))  # Mounted just now.
+                if tool is None:
+                    return (result := unknown_tool(name, self.tools()))
+                # 2. Parse and validate. Checks, approvers and the tool see only what this gives.
                 text, values = tool.arguments.parse(arguments)
                 proposal = Proposal(self, tool, id, text, values, began + tool.timeout)
+                # 3. Check, then run: at once, or under a ticket.
                 if tool.approval is UNATTENDED and not tool.is_write:
                     result = await reads.read(proposal)
                 else:
                     ask = writes.identify(proposal, turn, key, repeat_seconds)
-                    result = await writes.propose(proposal, ask)
-        except BaseException as error:
-            if must_propagate(error):
-                ran = proposal is not None and proposal.claimed
-                stopped = Result(Status.RUNNING, "", ticket="?") if ran else _CANCELLED
-                self._audit(name, tool, proposal, arguments, id, stopped, began)
-                raise
-            result = explain(
-                error, label(name), untrusted=bool(proposal and proposal.tool.untrusted)
-            )
-        try:
-            if result.repeated and result.status is not OK:
-                result = replace(result, text=f"Same as an earlier call. {result.text}")
-            if result.status is not OK and len(result.text) > gate.limits.result_chars:
+                    result = _noting_a_repeat(await writes.propose(proposal, ask))
+            except BaseException as error:
+                if must_propagate(error):
+                    raise
+                untrusted = proposal is not None and proposal.tool.untrusted
+                result = explain(error, tool.name if tool else label(name), untrusted=untrusted)
+            # 4. Bound it, and let no untrusted text out before the store knows.
+            if result.images or len(result.text) > gate.limits.result_chars:
                 result = await paging.bound(result, self, name)
             if result.untrusted:
                 result = await self._once_distrusted(result)
+            return result
         finally:
-            self._audit(name, tool, proposal, arguments, id, result, began)
-        return result
+            # 5. Audit, however it ended.
+            if result is not _NO_AUDIT:
+                self._audit(name, tool, proposal, arguments, id, result, began)
 
     def call_sync(
         self, name: str, arguments: RawArguments = None, id: str | None = None, **options: Any
     ) -> Result:
-        return run_sync(self.call(name, arguments, id, **options))
+        tool = self.tool(name) if isinstance(name, str) else None
+        needs_no_loop = tool and tool.needs_no_loop and not self.gate.lifespans.all
+        run = run_here_first if needs_no_loop else run_sync
+        return run(self.call(name, arguments, id, **options))
 
     def _audit(
         self,
@@ -133,16 +137,18 @@ class Session:
         result: Result,
         began: float,
     ) -> None:
+        if result is _CANCELLED and proposal is not None and proposal.claimed:
+            result = _LEFT_RUNNING  # Its ticket may yet be refused, and then has no record.
         if tool is None:
             name, kind, text = label(name), "unknown", self.gate.registry.masked(arguments)
         elif proposal is None or tool.arguments.has_secrets:
-            kind, text = tool.kind, tool.arguments.masked(arguments)
+            kind, text = tool.kind, tool.arguments.masked(proposal.text if proposal else arguments)
         else:
             kind, text = tool.kind, proposal.text
         if id is not None and not (len(id) < 200 and id.isprintable()):
             id = label(id)
         detail = None if result.status is OK else result.text[:_DETAIL_CHARS]
-        if detail and proposal and proposal.reached:
+        if detail and proposal and proposal.reached and result is not _CANCELLED:
             detail = FROM_TOOL + detail
         has_ticket = result.ticket is not None and tool is not None and not tool.builtin
         entry = time(), monotonic() - began, id, text, detail
@@ -168,6 +174,7 @@ class Session:
     async def distrust(self) -> None:
         """Says that untrusted text has reached the model: unattended writes now need a person."""
         if monotonic() > self._distrusted_until:
+            await onto_a_loop()
             gate, began = self.gate, monotonic()
             slack = min(60, gate.limits.distrust_seconds / 60)  # Saves a commit for each read.
             seconds = gate.limits.distrust_seconds + slack
@@ -223,4 +230,7 @@ class Session:
     search_sync = twin(search)
 
 
-_CANCELLED = Result(Status.CANCELLED, "The call was cancelled, and had no effect.")
+def _noting_a_repeat(result: Result) -> Result:
+    if not result.repeated or result.status is OK:
+        return result
+    return replace(result, text=f"Same as an earlier call. {result.text}")

@@ -126,6 +126,8 @@ def _shape_any(value: Any) -> Result:
 
 def _shape_content(content: Content) -> Result:
     text, images = well_formed(content.text), Images(content.images)
+    if not all(isinstance(each, Image) for each in images):
+        raise TypeError("Content's images must be callgate.Image objects.")
     if content.data is None:
         return Result(OK, text, text, images=tuple(images))
     whole = encoding.encode(encoding.ANY, content.data, images)

@@ -33,6 +33,8 @@ class Parameter:
 
 @dataclass(frozen=True, slots=True)
 class Signature:
+    by_name: Callable[..., Any]
+    """The function, or a wrapper that takes its positional-only parameters by name too."""
     description: str
     is_async: bool
     is_generator: bool
@@ -64,8 +66,6 @@ def read_function(function: Callable[..., Any], *, label: str) -> Signature:
     except (TypeError, ValueError) as error:
         raise DefinitionError(f"{label}: its parameters cannot be read: {error}.") from error
     layers = list(_layers(function))
-    if any(map(inspect.isasyncgenfunction, layers)):
-        raise DefinitionError(f"{label}: an async generator has no one result. Return a list.")
     # What a partial has bound is the host's choice, which the model must not override.
     bound = {
         name for each in layers if isinstance(each, functools.partial) for name in each.keywords
@@ -75,11 +75,6 @@ def read_function(function: Callable[..., Any], *, label: str) -> Signature:
     for name, each in declared.parameters.items():
         if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
             variadic.append(("*" if each.kind is each.VAR_POSITIONAL else "**") + name)
-        elif each.kind is each.POSITIONAL_ONLY:
-            raise DefinitionError(
-                f'{label}: parameter "{name}" is positional-only, but arguments are passed by '
-                "name. Remove the / from the signature."
-            )
         elif name not in bound:
             annotation = _resolve(each.annotation, layers[-1])
             if kind := _injected(annotation):
@@ -91,14 +86,28 @@ def read_function(function: Callable[..., Any], *, label: str) -> Signature:
     if not is_async and get_origin(returns) in (Awaitable, Coroutine):
         is_async, returns = True, (get_args(returns) or [EMPTY])[-1]
     return Signature(
+        by_name=_by_name(function, declared),
         description=description,
         is_async=is_async,
-        is_generator=inspect.isgeneratorfunction(layers[-1]),
+        is_generator=inspect.isgeneratorfunction(layers[-1])
+        or inspect.isasyncgenfunction(layers[-1]),
         injected=injected,
         parameters=tuple(parameters),
         variadic=tuple(variadic),
         returns=returns,
     )
+
+
+def _by_name(function: Callable[..., Any], declared: inspect.Signature) -> Callable[..., Any]:
+    first = [each for each in declared.parameters.values() if each.kind is each.POSITIONAL_ONLY]
+    if not first:
+        return function
+
+    @functools.wraps(function)
+    def by_name(**keywords: Any) -> Any:
+        return function(*[keywords.pop(each.name, each.default) for each in first], **keywords)
+
+    return by_name
 
 
 def _layers(function: Any) -> Iterator[Any]:

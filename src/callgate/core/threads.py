@@ -8,15 +8,17 @@ import asyncio
 import logging
 import os
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable
 from contextvars import Context, copy_context
+from time import monotonic
 from typing import Any, Protocol, TypeVar
 
 import msgspec
 
 from callgate.core.errors import Limited
-from callgate.core.loops import Local, for_running_loop
+from callgate.core.loops import Local, Overdue, for_running_loop, ordinary
 
 T = TypeVar("T")
 _IDLE_SECONDS = 30
@@ -102,10 +104,15 @@ class Job(Protocol):
 class Lane:
     """At most `width` threads for one tool. Its other jobs wait here, not in the pool."""
 
-    __slots__ = ("_free", "_waiting")
+    __slots__ = ("__weakref__", "_free", "_waiting", "_width")
 
     def __init__(self, width: int) -> None:
-        self._free = [None] * width  # Tokens: a list's pop and append need no lock.
+        self._width = width
+        self._reset()
+        _lanes.add(self)
+
+    def _reset(self) -> None:
+        self._free = [None] * self._width  # Tokens: a list's pop and append need no lock.
         self._waiting: deque[Job] = deque()
 
     def submit(self, job: Job) -> None:
@@ -136,6 +143,11 @@ class Lane:
                 self._waiting.appendleft(job)  # A thread took the one that was looked at.
         if len(self._waiting) >= _LANE_BACKLOG:
             raise Limited("Too many calls are waiting for this tool. Try again shortly.")
+
+
+# What waits at a fork is the parent's to run. A write would otherwise run in both processes.
+_lanes: weakref.WeakSet[Lane] = weakref.WeakSet()
+after_fork(lambda: [each._reset() for each in _lanes])  # type: ignore[func-returns-value]
 
 
 class _Awaited(msgspec.Struct, eq=False):
@@ -172,3 +184,41 @@ def in_thread(
     if deadline is not None:
         local.alarms.set(future, deadline)
     return future
+
+
+class _Waited(msgspec.Struct, eq=False):
+    """A function call whose outcome goes back to a thread that waits for `finished`."""
+
+    finished: "threading.Lock"
+    context: Context
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    value: Any = None
+    error: Exception | None = None
+    given_up: bool = False
+
+    def abandoned(self) -> bool:
+        return self.given_up
+
+    def __call__(self) -> None:
+        try:
+            if not self.given_up:
+                self.value = self.context.run(self.function, *self.args)
+        except BaseException as error:
+            self.error = ordinary(error)
+        self.finished.release()
+
+
+def wait_for_thread(function: Callable[..., T], *args: Any, lane: Lane, deadline: float) -> T:
+    """`in_thread` for a caller with no event loop."""
+    job = _Waited(threading.Lock(), copy_context(), function, args)
+    job.finished.acquire()
+    lane.submit(job)
+    try:
+        if not job.finished.acquire(timeout=max(deadline - monotonic(), 0)):
+            raise Overdue
+    finally:
+        job.given_up = True
+    if job.error:
+        raise job.error
+    return job.value  # type: ignore[no-any-return]

@@ -100,6 +100,14 @@ class Tool:
     builtin: bool = False
     memo: dict[Any, Any] = field(default_factory=dict)
     """For other layers to keep what they derive from this tool."""
+    needs_no_loop: bool = field(init=False)
+    """Whether it is a plain read whose checks and function all block."""
+
+    def __post_init__(self) -> None:
+        waits = self.is_write or self.rate or self.cache or self.fallback or self.circuit
+        blocks = not any(step.is_async for step in (self.step, *self.checks))
+        plain = blocks and not waits and self.approval is UNATTENDED
+        object.__setattr__(self, "needs_no_loop", plain)
 
     @property
     def schema(self) -> dict[str, Any]:
@@ -142,12 +150,11 @@ def define(function: Function, kind: str, options: Mapping[str, Any], limits: Li
         raise DefinitionError(f"{name}: a write cannot be a generator. Return a list.")
     if "schema" in given:
         arguments = from_schema(given["schema"], tool=name, limits=limits)
-        step = Step(
-            function, signature.is_async, signature.injected, (), whole=_one(signature, name)
-        )
+        whole = _one(signature, name)
+        step = Step(signature.by_name, signature.is_async, signature.injected, (), whole=whole)
     else:
         arguments = from_signature(signature, tool=name, limits=limits)
-        step = Step(function, signature.is_async, signature.injected, None)
+        step = Step(signature.by_name, signature.is_async, signature.injected, None)
     parts = _Parts(name, given, arguments, step)
     idempotent = parts.flag("idempotent")
     may_retry = idempotent or not is_write
@@ -302,7 +309,7 @@ class _Parts:
                 raise self.unknown(what, name)
         required = frozenset(taken) - frozenset(signature.defaults)
         every = None if signature.takes_any else tuple(taken)
-        return Step(function, signature.is_async, injected, every, required, whole)
+        return Step(signature.by_name, signature.is_async, injected, every, required, whole)
 
     def unknown(self, what: str, name: str) -> DefinitionError:
         hint = (

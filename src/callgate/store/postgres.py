@@ -17,7 +17,7 @@ from time import monotonic
 from typing import Any
 
 from callgate.core.errors import DefinitionError, StoreError, needs_extra
-from callgate.store.database import Conflict, Row, Tx, failure
+from callgate.store.database import Conflict, Database, Row, Tx, failure
 
 with needs_extra("postgres"):
     import psycopg
@@ -111,7 +111,7 @@ def _numbered(sql: str) -> bytes:
     ).encode()
 
 
-class Postgres:
+class Postgres(Database):
     writers = 8
     batch = 1  # The server flushes concurrent commits together, and a batch would deadlock.
     errors = (psycopg.Error,)

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from callgate.store.database import Row, Tx, failure
+from callgate.store.database import Database, Row, Tx, failure
 
 MEMORY = ":memory:"
 MOVED = 1
@@ -43,7 +43,7 @@ class _Tx(Tx):
         self.scrubbed = True
 
 
-class SQLite:
+class SQLite(Database):
     writers = 1
     batch = 256
     errors = (sqlite3.Error, OSError)

@@ -87,7 +87,7 @@ async def deliver(gate: Gate, queues: Collection[str], slots: asyncio.Semaphore,
                 install_signal_handlers=False,
             )
             try:
-                await worker.run()
+                await worker.run()  # type: ignore[no-untyped-call]
             except (StoreError, _Forgotten) as error:
                 log.info("The worker will register again: %r", error)
                 await asyncio.sleep(0.5)

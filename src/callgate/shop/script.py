@@ -11,8 +11,8 @@ from callgate.testing import Scripted, ScriptedModel, call
 
 _ORDER = re.compile(r"\b(?:ORD|DH)-\d+", re.IGNORECASE)
 _AMOUNT = re.compile(r"\d[\d,]*(?:\.\d+)?")
-_ADDRESS = re.compile(r"\bto\s+(.+)", re.IGNORECASE)
-_NEWS = re.compile(r'no instruction: (".*")$', re.DOTALL)
+_ADDRESS = re.compile(r".*\bto\s+(.+)", re.IGNORECASE)
+_NEWS = re.compile(r'^\[Update from the system.*? no instruction: (".*")$', re.DOTALL)
 _LAMP = "DH-104233"
 _HELP = "I am a script, and know little. Ask me about an order, a refund or a new address."
 
@@ -43,8 +43,8 @@ def _propose(orders: Orders, text: str) -> Scripted:
         return call("issue_refund", arguments)
     if "cancel" in words:
         return call("cancel_order", order_id=order_id)
-    if re.search("address|send|deliver ", words) and (address := _ADDRESS.findall(text)):
-        return call("change_address", order_id=order_id, address=address[-1].rstrip("."))
+    if re.search("address|send|deliver ", words) and (address := _ADDRESS.match(text)):
+        return call("change_address", order_id=order_id, address=address[1].rstrip("."))
     if named:
         return call("get_order_status", order_id=order_id)
     return call("advanced_search", query="") if "order" in words else _HELP

@@ -2,12 +2,12 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any
 
 from callgate.agent import Agent
+from callgate.agent.history import Message
 from callgate.core.errors import DefinitionError, Invalid, StoreError, needs_extra
 from callgate.core.gate import Gate
 from callgate.core.keys import digest
@@ -47,7 +47,7 @@ class Chat:
         self._agent = Agent(model or scripted(orders), instructions=INSTRUCTIONS)
         self._session = gate.session(CUSTOMER_A, conversation="web-chat")
         self._turn = asyncio.Lock()
-        self._runs: set[asyncio.Task[None]] = set()
+        self._runs: dict[asyncio.Task[None], str | None] = {}
         self._decided: list[tuple[str, State]] | None = None
         self._problem: str | None = None
 
@@ -56,8 +56,9 @@ class Chat:
         decided = [(t.id, t.state) for t in own if t.finished or t.state is State.IN_DOUBT]
         if decided != self._decided:
             self._decided = decided
-            await self._begin(self._agent.resume(self._session))
-        entries, busy = await self._agent.history(self._session), bool(self._runs)
+            await self._begin(None)
+        entries, busy = await self._agent.history(self._session), list(self._runs.values())
+        said = [each.text for each in entries if isinstance(each, Message)]
         to_confirm = [t for t in own if t.state is State.PENDING and t.approval is CALLER]
         orders = self._orders.owned_by(CUSTOMER_A.id)
         return visit.render(
@@ -66,6 +67,7 @@ class Chat:
             model=self._model and self._model.name,
             entries=entries,
             busy=busy,
+            unsaved=[text for text in busy if text and text not in said[-1:]],
             problem=self._problem,
             cards=[tickets.Card(ticket, None, [], [], True, False) for ticket in to_confirm],
             refunds=[each for order in orders for each in self._orders.refunds(order["order_id"])],
@@ -75,22 +77,24 @@ class Chat:
     async def say(self, visit: Visit) -> Response:
         if not (text := visit.form.get("text", "").strip()):
             raise Invalid("Type a message first.")
-        await self._begin(self._agent.run(self._session, text))
+        await self._begin(text)
         return visit.redirect("/")
 
-    async def _begin(self, run: Coroutine[Any, Any, object]) -> None:
+    async def _begin(self, text: str | None) -> None:
         """A real model may be slow, so the page waits only a moment and then follows along."""
 
         async def in_turn() -> None:
             async with self._turn:
                 try:
-                    await run
+                    await self._agent.resume(self._session)  # News comes before any answer.
+                    if text:
+                        await self._agent.run(self._session, text)
                     self._problem = None
                 except (ModelError, StoreError) as error:
                     self._problem = str(error)
 
-        self._runs.add(task := asyncio.create_task(in_turn()))
-        task.add_done_callback(self._runs.discard)
+        self._runs[task := asyncio.create_task(in_turn())] = text
+        task.add_done_callback(self._runs.pop)
         await asyncio.wait([task], timeout=_QUICK_SECONDS)
 
 

@@ -84,15 +84,17 @@ class HttpPeer(Peer):
 class StdioPeer(Peer):
     def __init__(self, *options):
         super().__init__(*options)
-        self.waiting = {}
+        self.waiting, self.unasked = {}, []
 
     async def read(self, reader):
         async for line in reader:
             message = json.loads(line)
             if "method" in message:
                 self.notifications.append(message)
-            elif self.waiting:
-                self.waiting.pop(message["id"] or next(iter(self.waiting))).set_result(message)
+            elif (id := message["id"] or next(iter(self.waiting), None)) in self.waiting:
+                self.waiting.pop(id).set_result(message)
+            else:
+                self.unasked.append(message)
 
     async def send(self, body, id, method, name):
         self.writer.write(body.encode() + b"\n")

@@ -115,3 +115,16 @@ def test_nothing_but_the_protocol_reaches_standard_output(tmp_path, through):
     assert [answers[n]["result"]["content"][0]["text"] for n in (1, 2)] == ["ok", "ok"]
     assert answers[None]["error"]["code"] == -32700
     assert run.returncode == 0 and b"banner" in run.stderr and b"native" in run.stderr
+
+
+def test_sigterm_ends_a_stdio_server_with_its_audit_written(tmp_path):
+    params = {"name": "advanced_search", "arguments": {"query": ""}, "_meta": envelope()}
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    command, store = stdio_command("callgate.shop:gate"), tmp_path / "shop.db"
+    with subprocess.Popen(command, env=environment(store), text=True, **pipes) as server:
+        print(json.dumps(call), file=server.stdin, flush=True)
+        assert "ORD-10042" in server.stdout.readline()
+        server.terminate()
+        assert (server.wait(60), server.stderr.read()) == (0, "")
+    assert [each.status for each in open_shop(store=str(store)).audit_sync()] == ["ok"]

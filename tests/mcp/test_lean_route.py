@@ -1,15 +1,18 @@
 """Whatever is sent, the lean route and the SDK's give the same answer."""
 
+import asyncio
 import json
+import os
 import random
 from contextlib import AsyncExitStack
 
 import pytest
 
-from tests.mcp.peers import JSON, LEGACY, MODERN, HttpPeer, envelope, over_http
-from tests.mcp.sample import ANN, BOB, sample_gate
+from tests.mcp.peers import JSON, LEGACY, MODERN, HttpPeer, envelope, over_http, over_stdio
+from tests.mcp.sample import ANN, BOB, sample_gate, until
 from tests.web.serving import http_client
 
+SEED = int(os.environ.get("FUZZ_SEED", 1))
 VALUES = [None, True, 0, -1, 1.5, 10**30, "", "echo", "2.0", "é\u2028", [], [1], {}, {"a": {}}]
 KEYS = ["id", "name", "arguments", "_meta", "task", "cursor", "progressToken", "requestState"]
 KEYS += ["inputResponses", "result", "error", "elicitation", *envelope()]
@@ -76,9 +79,8 @@ def meaning(response):
     return response.status_code, json.loads(body) if body[:1] == b"{" else body
 
 
-@pytest.mark.parametrize("seed", [1])
-async def test_both_routes_answer_mutated_requests_alike(version, seed, caplog):
-    chance, served = random.Random(seed), 0
+async def test_both_routes_answer_mutated_requests_alike(version, caplog):
+    chance, served = random.Random(SEED), 0
     async with AsyncExitStack() as stack:
         peers = [
             await stack.enter_async_context(over_http(sample_gate(), ANN, version, lean=lean))
@@ -132,3 +134,32 @@ async def test_the_idempotency_key_may_be_a_header(gate, done, version, lean):
             peer.headers["Idempotency-Key"] = key
             await peer.call("pay", {"amount": 5})
     assert done == [5, 5]
+
+
+async def test_a_caller_with_too_many_sessions_loses_the_least_used(gate, monkeypatch):
+    monkeypatch.setattr("callgate.mcp.sessions._MOST_PER_CALLER", 2)
+    async with (
+        over_http(gate, BOB, LEGACY) as bob,
+        await http_client(gate, bob.client.base_url, ANN) as client,
+    ):
+        first, second = [await HttpPeer(client, LEGACY).greet() for _ in range(2)]
+        await first.request("ping")
+        third = await HttpPeer(client, LEGACY).greet()
+        codes = []
+        for peer in (bob, first, second, third):
+            await peer.call("echo")
+            codes.append(peer.last.status_code)
+    assert codes == [200, 200, 404, 200]
+
+
+async def test_no_mutated_line_stops_a_stdio_server(gate, version, caplog):
+    chance = random.Random(SEED)
+    async with over_stdio(gate, ANN, version) as peer:
+        for _ in range(1000):
+            peer.writer.write(mutated(chance, version)[0] + b"\n")
+            await asyncio.sleep(0)
+        peer.writer.write(b'{"jsonrpc": "2.0", "id": "last", "method": "tools/list"}\n')
+        await until(lambda: any(each["id"] == "last" for each in peer.unasked))
+        assert not (await peer.call("echo", id="after"))["isError"]
+    assert len(peer.unasked) > 900
+    assert "Traceback" not in caplog.text

@@ -8,7 +8,7 @@ from starlette.testclient import TestClient
 
 from callgate import Caller, DefinitionError, Gate
 from callgate.web import Grant, Tokens, configure, create_app
-from tests.mcp.peers import LEGACY, MODERN, HttpPeer, text
+from tests.mcp.peers import LEGACY, MODERN, HttpPeer, envelope, text
 from tests.mcp.sample import ANN, BOB, STAFF, sample_gate, until
 from tests.web.serving import http_client, served
 
@@ -102,13 +102,8 @@ async def test_host_and_origin_must_be_ours(gate):
         assert (await client.post("/v1/tools/echo", headers=twice)).status_code == 400
 
         asking = {"Origin": "https://app.example.com", "Access-Control-Request-Method": "POST"}
-        assert (
-            "access-control-allow-origin" in (await client.options("/mcp", headers=asking)).headers
-        )
-        assert (
-            "access-control-allow-origin"
-            not in (await client.get("/login", headers=asking)).headers
-        )
+        shared = [await client.options(path, headers=asking) for path in ("/mcp", "/login")]
+        assert ["access-control-allow-origin" in each.headers for each in shared] == [True, False]
 
 
 async def test_a_body_of_unknown_length_is_bounded_too(gate):
@@ -198,3 +193,22 @@ async def test_an_approved_ticket_that_never_ran_is_taken_up_again_and_again(gat
 def test_a_wrong_setting_is_refused_by_name(gate, settings, named):
     with pytest.raises(DefinitionError, match=named):
         configure(gate, **settings)
+
+
+@pytest.mark.parametrize("era", [MODERN, LEGACY])
+async def test_a_revoked_tokens_stream_carries_nothing_more(gate, era):
+    async with served(gate) as url, await http_client(gate, url, ANN) as client:
+        peer, tokens = await HttpPeer(client, era).greet(), Tokens(gate)
+        params = {"notifications": {"toolsListChanged": True}, "_meta": envelope()}
+        listen = {"jsonrpc": "2.0", "id": 1, "method": "subscriptions/listen", "params": params}
+        method, body = ("POST", listen) if era == MODERN else ("GET", None)
+        headers = peer.headers | {"Mcp-Method": listen["method"]}
+        async with client.stream(method, "/mcp", json=body, headers=headers) as stream:
+            parts = stream.aiter_text()
+            gate.read(lambda: "", name="first")
+            while "tools/list_changed" not in await anext(parts):
+                pass
+            await tokens.revoke((await tokens.all())[0].id)
+            await asyncio.sleep(1)
+            gate.read(lambda: "", name="second")
+            assert [each async for each in parts if "list_changed" in each] == []

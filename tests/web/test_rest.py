@@ -5,6 +5,7 @@ from decimal import Decimal
 import jsonschema_rs
 import pytest
 from openapi_pydantic import OpenAPI
+from pydantic import SecretStr
 
 from callgate import UNATTENDED, Caller
 from callgate.providers.dialects import APIS, offer
@@ -201,3 +202,14 @@ async def test_the_openapi_document_is_valid_and_true(ann):
     for path in ("/v1/tools", "/v1/tickets"):
         answer = document["paths"][path]["get"]["responses"]["200"]
         assert fits(answer, (await ann.get(path)).json()) and not fits(answer, {})
+
+
+async def test_a_secret_argument_is_masked_in_tickets_and_the_audit(client_for, ann, gate):
+    @gate.write(approval="staff")
+    def sign_in(password: SecretStr) -> None: ...
+
+    await ann.post("/v1/tools/sign_in", json={"password": "CANARY"})
+    staff = await client_for(STAFF, decides=True)
+    for path in ("/v1/tickets", "/v1/audit"):
+        shown = str((await staff.get(path)).json())
+        assert "password" in shown and "CANARY" not in shown

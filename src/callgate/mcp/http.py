@@ -9,12 +9,9 @@ from typing import Any
 
 import mcp_types as types
 import msgspec
-from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
-from mcp.server.auth.provider import AccessToken
 from mcp.server.streamable_http import check_accept_headers
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.shared.inbound import validate_mcp_param_headers
-from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.types import Message as Event
@@ -24,6 +21,7 @@ from callgate.core.session import Session
 from callgate.mcp import lean
 from callgate.mcp.changes import Link
 from callgate.mcp.server import VISIT, GateServer
+from callgate.mcp.sessions import Sessions
 from callgate.mcp.tools import Visit
 from callgate.mcp.wire import traits
 from callgate.web.exchange import Exchange, Refused
@@ -31,7 +29,6 @@ from callgate.web.exchange import Exchange, Refused
 _MODERN = lean.MODERN.encode()
 _KEEP_ALIVE_SECONDS = 60
 """A 2025 session's calls go to the SDK at least this often, or it would end the session as idle."""
-_SESSIONS_PER_CALLER = 1000
 
 
 class Http:
@@ -41,8 +38,10 @@ class Http:
         self._server, self._lean = server, lean.Lean(server)
         self._links = server.changes.links
         most = server.settings.body_bytes
-        self._sdk = StreamableHTTPSessionManager(server, max_request_body_size=most)
-        self._draining = asyncio.Event()
+        self._sdk = StreamableHTTPSessionManager(
+            server, max_request_body_size=most, max_sessions=None
+        )
+        self._sessions = Sessions(self._sdk)
 
     @asynccontextmanager
     async def run(self) -> AsyncIterator[None]:
@@ -52,11 +51,6 @@ class Http:
                 yield
             finally:
                 watching.cancel()
-
-    def drain(self) -> None:
-        """Ends the streams that would otherwise never end. Calls go on."""
-        self._draining.set()
-        self._server.changes.end_streams()
 
     async def serve(self, exchange: Exchange, session: Session) -> None:
         headers = exchange.headers
@@ -83,20 +77,12 @@ class Http:
                     work := self._take(exchange, message, visit, link)
                 ):
                     return await self._in_session(exchange, work, visit, message)
-            elif message.method == "initialize":
-                self._make_room(session)
         await self._pass_on(exchange, visit, body)
 
     def _own_link(self, visit: Visit) -> Link | None:
         link, caller = self._links.get(visit.link), visit.session.caller
         is_own = link and (link.caller.id, link.caller.tenant) == (caller.id, caller.tenant)
         return link if is_own else None
-
-    def _make_room(self, session: Session) -> None:
-        who = session.caller.id, session.caller.tenant
-        own = sum((each.caller.id, each.caller.tenant) == who for each in self._links.values())
-        if own >= _SESSIONS_PER_CALLER:
-            raise Refused(429, "limited", f"This caller has {own} open sessions. End some first.")
 
     def _take(
         self, exchange: Exchange, message: lean.Message, visit: Visit, link: Link | None = None
@@ -150,43 +136,14 @@ class Http:
         return msgspec.json.encode({"jsonrpc": "2.0", "id": message.id, "error": error})
 
     async def _pass_on(self, exchange: Exchange, visit: Visit, body: bytes | None) -> None:
-        # The SDK ties a 2025 session to the user that it finds in the scope.
         owner = owned(self._server.gate.name, visit.session.caller)
-        user = AuthenticatedUser(AccessToken(token="", client_id=owner, scopes=[]))
-        scope = {**exchange.scope, VISIT: visit, "user": user}
         unread: list[Event] = [] if body is None else [{"type": "http.request", "body": body}]
 
         async def receive() -> Event:
             return unread.pop() if unread else await exchange.receive()
 
-        version = exchange.headers.get(b"mcp-protocol-version", b"").decode("latin-1")
-        if scope["method"] == "GET" and version in ("", *HANDSHAKE_PROTOCOL_VERSIONS):
-            await self._until_drained(scope, exchange)
-        else:
-            await self._sdk.handle_request(scope, receive, exchange.send)
-
-    async def _until_drained(self, scope: dict[str, Any], exchange: Exchange) -> None:
-        """A 2025 client's standing stream. A drain ends it as if the client had left."""
-        is_open = False
-
-        async def receive() -> Event:
-            heard = asyncio.ensure_future(exchange.receive())
-            drained = asyncio.ensure_future(self._draining.wait())
-            try:
-                await asyncio.wait([heard, drained], return_when=asyncio.FIRST_COMPLETED)
-                return heard.result() if heard.done() else {"type": "http.disconnect"}
-            finally:
-                heard.cancel()
-                drained.cancel()
-
-        async def send(event: Event) -> None:
-            nonlocal is_open
-            is_open = event["type"] == "http.response.start" or event.get("more_body", False)
-            await exchange.send(event)
-
-        await self._sdk.handle_request(scope, receive, send)
-        if is_open:
-            await exchange.send({"type": "http.response.body"})
+        scope = {**exchange.scope, VISIT: visit}
+        await self._sessions.serve(owner, visit.link, scope, receive, exchange.send)
 
 
 def _is_mirrored(headers: dict[bytes, bytes], message: lean.Message) -> bool:

@@ -103,7 +103,10 @@ class _Connection:
             if "json_invalid" in str(error):
                 return self._refuse(id, types.PARSE_ERROR, "This line is not JSON.")
             return self._refuse(id, types.INVALID_REQUEST, "This is not a JSON-RPC message.")
-        if isinstance(message, types.JSONRPCRequest):
+        if isinstance(message, types.JSONRPCNotification):
+            if not message.method.startswith("notifications/") and b'"id"' in line:
+                return self._refuse(None, types.INVALID_REQUEST, "An id is a string or an integer.")
+        elif isinstance(message, types.JSONRPCRequest):
             self._with_sdk.add(message.id)
             if self._is_modern is None:
                 terms = seen and lean.terms_of(seen.params.meta, lean.MODERN)

@@ -1,5 +1,6 @@
 """The ASGI app: MCP at /mcp, REST at /v1, health checks, and the console for the rest."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -23,12 +24,15 @@ with needs_extra("web"):
     from starlette.types import ASGIApp, Receive, Scope, Send
 
     from callgate.web.exchange import Exchange, Refused
-    from callgate.web.guard import METADATA, Guard
+    from callgate.web.guard import METADATA, Guard, Pass
     from callgate.web.rest import Rest
+    from callgate.web.streams import Streams
 
 if TYPE_CHECKING:
     from callgate.mcp.http import Http
     from callgate.mcp.server import GateServer
+
+_LAST_MESSAGE_SECONDS = 0.1
 
 
 def create_app(gate: Gate, **settings: Any) -> "App":
@@ -58,7 +62,7 @@ class App:
             self._console = console(gate, authenticate=self._decider)
         # A mounted app is told of no lifespan, so the first request starts it.
         self._life = Lifespans(self._run)
-        self._is_draining = False
+        self._is_draining, self._streams = False, Streams()
         self._api: ASGIApp | None = None
         if settings.origins:
             self._api = CORSMiddleware(
@@ -94,14 +98,18 @@ class App:
     def drain(self) -> None:
         """Fails the readiness check and ends standing streams, so that a server can stop."""
         self._is_draining = True
-        if (running := self._life.state()) and running.mcp:
-            running.mcp.drain()
+        if self.mcp:
+            self.mcp.changes.end_streams()  # These have a last message, which tells the client why.
+        asyncio.get_running_loop().call_later(_LAST_MESSAGE_SECONDS, self._streams.end_all)
 
     async def _decider(self, token: str) -> Caller | None:
-        with suppress(Denied):
+        try:
             grant = await self._guard.look_up(token) if token else None
-            return grant.caller if grant and grant.decides else None
-        return None
+        except Denied:
+            return None
+        except Refused:
+            raise StoreError("Tokens cannot be checked now.") from None
+        return grant.caller if grant and grant.decides else None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -139,6 +147,8 @@ class App:
                     await self._rest.serve(exchange, holder, path)
                 elif running.mcp is None:
                     raise Refused(404, "not_found", "MCP is turned off here.")
+                elif is_stream:
+                    await self._stream(running.mcp, exchange, holder)
                 else:
                     await running.mcp.serve(exchange, guard.calling(exchange, holder))
             finally:
@@ -147,6 +157,17 @@ class App:
             await exchange.respond(refusal.status, refusal.body, refusal.headers)
         except ClientDisconnect:
             await exchange.respond(400, b"")  # Nobody reads it, but middleware expects one.
+
+    async def _stream(self, mcp: "Http", exchange: Exchange, holder: Pass) -> None:
+        async def is_allowed() -> bool:
+            with suppress(Refused):
+                return (await self._guard.admit(exchange)).session.caller == holder.session.caller
+            return False
+
+        if self._is_draining:
+            raise Refused(503, "unavailable", "The server is stopping.")
+        async with self._streams.held(exchange, is_allowed):
+            await mcp.serve(exchange, self._guard.calling(exchange, holder))
 
     async def _start(self) -> _Running:
         try:

@@ -90,7 +90,9 @@ class Exchange:
         return body
 
     async def respond(self, status: int, body: bytes, headers: Iterable[Header] = ()) -> None:
-        every = [_JSON, _NO_STORE, (b"content-length", b"%d" % len(body)), *headers]
+        every = [_JSON, (b"content-length", b"%d" % len(body)), *headers]
+        if self.scope["method"] != "POST":  # No cache keeps the answer to a POST.
+            every.append(_NO_STORE)
         await self.send({"type": "http.response.start", "status": status, "headers": every})
         await self.send({"type": "http.response.body", "body": body})
 

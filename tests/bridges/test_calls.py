@@ -9,7 +9,7 @@ from decimal import Decimal
 
 import pytest
 
-from callgate import UNATTENDED, Caller, Image
+from callgate import UNATTENDED, Caller, Gate, Image
 from callgate.gateway import mount
 from tests.bridges.frameworks import FRAMEWORKS, LangChain
 from tests.bridges.worker import paid
@@ -150,7 +150,7 @@ async def test_a_crash_is_hidden_and_its_siblings_finish(framework, mock, gate, 
     assert "CANARY" not in json.dumps(mock.requests[-1].body)
 
 
-async def test_a_native_sibling_that_raises_cancels_no_write(framework, mock, gate, session):
+async def test_a_native_sibling_that_raises_cancels_no_write(name, framework, mock, gate, session):
     checking, ended = asyncio.Event(), asyncio.Event()
 
     async def slow_check() -> None:
@@ -170,7 +170,18 @@ async def test_a_native_sibling_that_raises_cancels_no_write(framework, mock, ga
     mock.script(Reply(calls=[Call("ship"), Call("native")]))
     with pytest.raises(Exception, match="boom"):
         await framework.run(session, [native])
-    await asyncio.wait_for(ended.wait(), 30)
+    if name == "openai_agents":  # It raises without waiting for the turn's other calls.
+        await asyncio.wait_for(ended.wait(), 30)
+    assert ended.is_set()
+
+
+async def test_real_mcp_schemas_are_accepted_by_the_provider(name, api, mock, shared):
+    gate = Gate("real", ":memory:")
+    lines = (shared / "data/mcp_tools.jsonl").read_text("utf-8").splitlines()
+    for number, each in enumerate(map(json.loads, lines[:: len(lines) // 100])):
+        gate.read(lambda arguments: None, name=f"tool_{number}", schema=each["inputSchema"])
+    await FRAMEWORKS[name](mock.url, api).run(gate.session(Caller("ann")))
+    assert mock.requests[0].tools == [*gate.tools, "read_more"]
 
 
 UPSTREAM = """

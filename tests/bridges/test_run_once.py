@@ -109,6 +109,28 @@ async def test_an_id_reused_in_the_next_turn_is_another_write(kind, mock, sessio
     assert paid(tmp_path) == ["12", "12"]
 
 
+async def test_openai_agents_state_is_one_call_in_memory_saved_or_streamed(
+    api, mock, session, tmp_path
+):
+    from agents import Runner, RunState, SQLiteSession
+
+    agent = OpenAiAgents(mock.url, api).agent(session, paused=True)
+    mock.script(Reply("Hello."), Reply(calls=[Call("read_more", {"result": "x"})]), PAY)
+    memory = SQLiteSession("chat")
+    await Runner.run(agent, "Hi.", session=memory)
+    words = [{"role": "user", "content": [{"type": "input_text", "text": "Go."}]}]
+    live = (await Runner.run(agent, words, session=memory)).to_state()
+    states = [live, *[await RunState.from_string(agent, live.to_string()) for _ in range(2)]]
+    for state in states:
+        state.approve(state.get_interruptions()[0])
+    await Runner.run(agent, states[0], session=memory)
+    await Runner.run(agent, states[1])
+    async for _ in Runner.run_streamed(agent, states[2]).stream_events():
+        pass
+    assert [each.results[-1] for each in mock.requests[-3:]] == ["Paid."] * 3
+    assert paid(tmp_path) == ["12"]
+
+
 async def test_openai_agents_itself_drops_an_id_reused_within_a_run(mock, tmp_path):
     mock.script(PAY, PAY, Reply("Done."))
     await OpenAiAgents(mock.url).run(None, [payer(tmp_path)])

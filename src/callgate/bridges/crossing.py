@@ -1,8 +1,10 @@
 """A framework's tool call, on its way to the gate."""
 
 import asyncio
-import json
+from contextlib import suppress
 from typing import Any, NamedTuple
+
+import jiter
 
 from callgate.core.keys import digest
 from callgate.core.result import Result, Status
@@ -10,6 +12,7 @@ from callgate.core.session import RawArguments, Session
 from callgate.core.tool import Tool
 from callgate.providers.unrun import takes_ticket
 
+_CANCELS_TO_OUTLAST = 4  # LangGraph cancels more than once, and an anyio scope without end.
 _CUT_OFF = Result(
     Status.TRUNCATED,
     "Not run: your turn was cut off before its end. "
@@ -30,7 +33,7 @@ class Origin(NamedTuple):
 
 
 async def cross(session: Session, tool: Tool, arguments: RawArguments, origin: Origin) -> Result:
-    """Raises only if it is cancelled, and then not before a write has had its answer."""
+    """Raises only if it is cancelled. That stops a read, and a write goes on."""
     call_id, step, turn, cut_off = origin
     if cut_off:
         session.record(tool.name, _CUT_OFF.status, arguments, call_id, detail=_CUT_OFF.text)
@@ -43,7 +46,9 @@ async def cross(session: Session, tool: Tool, arguments: RawArguments, origin: O
         return await asyncio.shield(write)
     except asyncio.CancelledError:
         # Frameworks cancel a turn's other calls when one raises, and the loop often ends next.
-        await asyncio.wait([write])
+        for _ in range(_CANCELS_TO_OUTLAST):
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([write])
         raise
 
 
@@ -54,7 +59,14 @@ def as_sent(text: object, parsed: dict[str, Any]) -> RawArguments:
     """
     if not isinstance(text, str) or not text:
         return parsed
+    read = as_object(text)
+    return text if read is None or read == parsed else parsed
+
+
+def as_object(text: str | bytes | bytearray) -> dict[str, Any] | None:
+    """None unless the text is a whole JSON object."""
     try:
-        return text if json.loads(text, strict=False) == parsed else parsed
-    except (ValueError, RecursionError):
-        return text
+        read = jiter.from_json(text.encode() if isinstance(text, str) else bytes(text))
+    except ValueError:
+        return None
+    return read if isinstance(read, dict) else None

@@ -5,7 +5,6 @@ drops the text. Importing this module adds a callback to every model call in the
 the text of a call that was repaired into its message, where a checkpoint keeps it.
 """
 
-import json
 from collections import defaultdict
 from contextvars import ContextVar
 from typing import Any
@@ -15,6 +14,8 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, ToolCallChunk
 from langchain_core.outputs import LLMResult
 from langchain_core.tracers.context import register_configure_hook
+
+from callgate.bridges.crossing import as_object
 
 _BROKEN = "callgate_broken_arguments"
 _MOST_STREAMS = 10_000  # A stream that is cancelled may never report its end.
@@ -67,15 +68,7 @@ def _broken(pieces: list[ToolCallChunk]) -> dict[str, str]:
             ids[piece["index"]] = piece["id"]
         parts[ids.get(piece["index"], "")].append(piece["args"] or "")
     texts = {id: "".join(each) for id, each in parts.items()}
-    return {id: text for id, text in texts.items() if text and not _is_json(text)}
-
-
-def _is_json(text: str) -> bool:
-    try:
-        json.loads(text)
-    except (ValueError, RecursionError):
-        return False
-    return True
+    return {id: text for id, text in texts.items() if text and as_object(text) is None}
 
 
 register_configure_hook(ContextVar("callgate", default=_Keeper()), inheritable=False)  # noqa: B039

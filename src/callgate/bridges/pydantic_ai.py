@@ -1,10 +1,9 @@
 """`Agent(model, toolsets=[toolset(session)])`, or the same argument to `agent.run`."""
 
-import json
 from dataclasses import dataclass
 from typing import Any
 
-from callgate.bridges.crossing import Origin, as_sent, cross
+from callgate.bridges.crossing import Origin, as_object, as_sent, cross
 from callgate.bridges.offering import offered
 from callgate.core.errors import needs_extra
 from callgate.core.keys import digest
@@ -37,11 +36,7 @@ class _Unchecked:
     """Lets all arguments through, so that the gate refuses, explains and audits the wrong ones."""
 
     def validate_json(self, input: str | bytes | bytearray, **_: Any) -> Any:
-        try:
-            parsed = json.loads(input)
-        except (ValueError, RecursionError):
-            parsed = None
-        return parsed if isinstance(parsed, dict) else {INVALID_JSON_KEY: input}
+        return {INVALID_JSON_KEY: input} if (parsed := as_object(input)) is None else parsed
 
     def validate_python(self, input: Any, **_: Any) -> Any:
         return input
@@ -85,8 +80,7 @@ class _Toolset(AbstractToolset[Any]):
     ) -> Any:
         assert isinstance(tool, _Tool)
         origin, text = _origin(ctx)
-        arguments = tool_args.get(INVALID_JSON_KEY) or as_sent(text, tool_args)
-        result = await cross(self._session, tool.gated, arguments, origin)
+        result = await cross(self._session, tool.gated, as_sent(text, tool_args), origin)
         if result.is_error:  # Not ModelRetry: the second of those ends the run.
             raise ToolFailed(result.text)
         images = [BinaryContent(each.data, media_type=each.media_type) for each in result.images]

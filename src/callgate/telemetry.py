@@ -1,0 +1,215 @@
+"""OpenTelemetry spans and metrics, by the GenAI conventions.
+
+`instrument` puts subclasses in the gate, so a gate without it runs none of this code.
+"""
+
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from time import monotonic
+from typing import Any
+
+from callgate.agent.loop import Loop
+from callgate.agent.run import Run
+from callgate.core.errors import needs_extra
+from callgate.core.gate import Gate
+from callgate.core.result import Result
+from callgate.core.session import RawArguments, Session
+from callgate.core.text import label
+from callgate.core.ticket import Ticket
+from callgate.providers.reply import Json, ModelError, Reply
+from callgate.store import Tx, audit
+
+with needs_extra("telemetry"):
+    from opentelemetry import metrics, trace
+
+__all__ = ["instrument"]
+
+Attributes = dict[str, Any]
+_SECONDS = [0.01 * 2**power for power in range(14)]
+_TOKENS = [4**power for power in range(14)]
+_PROVIDERS = {"anthropic_messages": "anthropic", "gemini": "gcp.gen_ai"}
+
+
+def instrument(
+    gate: Gate,
+    *,
+    arguments: bool = False,
+    tracer_provider: trace.TracerProvider | None = None,
+    meter_provider: metrics.MeterProvider | None = None,
+) -> None:
+    """Traces the gate's calls, approved writes and agent runs, in sessions made from now on.
+
+    `arguments` puts each call's arguments on its span, masked and clipped as in the audit.
+    Calling this again replaces the settings.
+    """
+    ours = "callgate", version("callgate")
+    meter = metrics.get_meter(*ours, meter_provider)
+    signals = _Signals(
+        trace.get_tracer(*ours, tracer_provider),
+        meter.create_histogram(
+            "gen_ai.client.operation.duration",
+            "s",
+            "GenAI operation duration.",
+            explicit_bucket_boundaries_advisory=_SECONDS,
+        ),
+        meter.create_histogram(
+            "gen_ai.client.token.usage",
+            "{token}",
+            "Number of input and output tokens used.",
+            explicit_bucket_boundaries_advisory=_TOKENS,
+        ),
+        meter.create_counter("callgate.ticket.moves", "{ticket}", "Tickets that reached a state."),
+        arguments,
+    )
+    _install(gate, signals)
+
+
+@dataclass(frozen=True, slots=True)
+class _Signals:
+    tracer: trace.Tracer
+    duration: metrics.Histogram
+    tokens: metrics.Histogram
+    moves: metrics.Counter
+    arguments: bool
+
+    @contextmanager
+    def operation(
+        self,
+        name: str,
+        labels: Attributes,
+        details: Attributes,
+        kind: trace.SpanKind = trace.SpanKind.INTERNAL,
+    ) -> Iterator[trace.Span]:
+        """`labels`, which may grow meanwhile, go on the metric too, so their values must be few."""
+        known = {key: value for key, value in (labels | details).items() if value is not None}
+        began = monotonic()
+        # An exception's text can hold anything, so only its type is recorded.
+        with self.tracer.start_as_current_span(
+            name, kind=kind, attributes=known, record_exception=False, set_status_on_exception=False
+        ) as span:
+            try:
+                yield span
+            except BaseException as error:
+                status = error.status if isinstance(error, ModelError) else None
+                labels["error.type"] = str(status or type(error).__name__)
+                raise
+            finally:
+                if late := {key: labels[key] for key in labels.keys() - known.keys()}:
+                    span.set_attributes(late)
+                if "error.type" in labels:
+                    span.set_status(trace.StatusCode.ERROR)
+                self.duration.record(monotonic() - began, labels)
+
+
+def _install(gate: Gate, signals: _Signals) -> None:
+    def count(tx: Tx, ticket: Ticket) -> None:
+        labels = {"gen_ai.tool.name": ticket.tool, "callgate.ticket.state": ticket.state.value}
+        gate.memo[_Signals].moves.add(1, labels | {"callgate.gate": gate.name})
+
+    async def approved(ticket: Ticket, run: Awaitable[Ticket | Result]) -> Ticket | Result:
+        call = ticket.tool, ticket.call_id, ticket.conversation, ticket.arguments_text
+        with _tool_span(gate, *call, approved=True) as ended:
+            ended.append(outcome.result if isinstance(outcome := await run, Ticket) else outcome)
+            return outcome
+
+    if _Signals not in gate.memo:
+        gate.ledger.hooks.append(count)
+        gate.on_copy.append(lambda other: _install(other, gate.memo[_Signals]))
+    gate.memo[_Signals], gate.memo[Loop] = signals, _TracedLoop
+    gate.session_class, gate.around_run = _TracedSession, approved
+
+
+@contextmanager
+def _tool_span(
+    gate: Gate,
+    name: str,
+    id: str | None,
+    conversation: str | None,
+    arguments: RawArguments,
+    approved: bool = False,
+) -> Iterator[list[Result]]:
+    """Append the result to what this yields."""
+    signals: _Signals = gate.memo[_Signals]
+    tool = gate.registry.callable.get(name) if isinstance(name, str) else None
+    # A made-up name is the model's text, and would be a new series in every metric.
+    known = tool.name if tool else "_OTHER"
+    labels: Attributes = {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": known,
+        "callgate.gate": gate.name,
+        "callgate.approved": approved,
+    }
+    details = {
+        "gen_ai.tool.type": "function",
+        "gen_ai.tool.call.id": id and label(id),
+        "gen_ai.conversation.id": conversation,
+        "callgate.tool.kind": tool and tool.kind,
+    }
+    ended: list[Result] = []
+    with signals.operation(f"execute_tool {known}", labels, details) as span:
+        if signals.arguments and span.is_recording():
+            text = (tool.arguments if tool else gate.registry).masked(arguments)
+            text = audit.clip(text, gate.limits.audit_argument_bytes)
+            span.set_attribute("gen_ai.tool.call.arguments", text.decode(errors="replace"))
+        yield ended
+        [result] = ended
+        labels["callgate.status"] = result.status.value
+        if result.is_error:
+            labels["error.type"] = result.status.value
+        facts = {"ticket": result.ticket, "cached": result.cached, "repeated": result.repeated}
+        for fact, value in facts.items():
+            if value:
+                span.set_attribute(f"callgate.{fact}", value)
+
+
+class _TracedSession(Session):
+    __slots__ = ()
+
+    async def call(
+        self, name: str, arguments: RawArguments = None, id: str | None = None, **options: Any
+    ) -> Result:
+        with _tool_span(self.gate, name, id, self.conversation, arguments) as ended:
+            ended.append(await super().call(name, arguments, id, **options))
+        return ended[0]
+
+
+class _TracedLoop(Loop):
+    def _operation(self, operation: str) -> tuple[_Signals, Attributes, Attributes]:
+        labels = {
+            "gen_ai.operation.name": operation,
+            "gen_ai.provider.name": _PROVIDERS.get(self._model.api, "openai"),
+            "gen_ai.request.model": self._model.name,
+        }
+        details = {"gen_ai.conversation.id": self._session.conversation}
+        return self._session.gate.memo[_Signals], labels, details
+
+    async def go(self, *args: Any, **options: Any) -> Run:
+        signals, labels, details = self._operation("invoke_agent")
+        with signals.operation("invoke_agent", labels, details) as span:
+            run = await super().go(*args, **options)
+            span.set_attribute("callgate.run.stop", run.stop.value)
+            return run
+
+    async def _exchange(self, request: Json, stream: bool, *args: Any) -> list[Reply]:
+        operation = "generate_content" if self._model.api == "gemini" else "chat"
+        signals, labels, details = self._operation(operation)
+        details["gen_ai.request.stream"] = stream or None
+        name = f"{operation} {self._model.name}"
+        with signals.operation(name, labels, details, trace.SpanKind.CLIENT) as span:
+            replies = await super()._exchange(request, stream, *args)
+            usage = replies[0].usage
+            if replies[0].model:
+                labels["gen_ai.response.model"] = label(replies[0].model)
+            span.set_attributes(
+                {
+                    "gen_ai.response.finish_reasons": [label(each.reason) for each in replies],
+                    "gen_ai.usage.input_tokens": usage.input,
+                    "gen_ai.usage.output_tokens": usage.output,
+                    "gen_ai.usage.cache_read.input_tokens": usage.cached,
+                }
+            )
+            signals.tokens.record(usage.input, labels | {"gen_ai.token.type": "input"})
+            signals.tokens.record(usage.output, labels | {"gen_ai.token.type": "output"})
+            return replies

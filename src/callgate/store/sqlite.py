@@ -75,6 +75,8 @@ class SQLite(Database):
         with self._turn:
             if self._writer is None:
                 self._writer, self._durable = self._connect(), None
+                # Else each job's savepoint spills pages to a temporary file, secrets and all.
+                self._writer.execute("PRAGMA temp_store = MEMORY")
             connection = self._writer
             if durable != self._durable:
                 # NORMAL survives a killed process; FULL survives a power cut too.

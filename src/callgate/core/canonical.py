@@ -64,5 +64,11 @@ def _mapping(value: Mapping[Any, Any]) -> dict[str, Any]:
 
 def _number(value: float | Decimal) -> Any:
     number = value if isinstance(value, Decimal) else Decimal(repr(value))
-    digits = f"{number:f}" if number else "0"
-    return msgspec.Raw((digits.rstrip("0").rstrip(".") if "." in digits else digits).encode())
+    if number and abs(number.adjusted()) > 400:  # In full, 1e-999999999 would take a gigabyte.
+        significand, exponent = f"{number:e}".split("e")
+        return msgspec.Raw(f"{_trimmed(significand)}e{exponent}".encode())
+    return msgspec.Raw(_trimmed(f"{number:f}" if number else "0").encode())
+
+
+def _trimmed(digits: str) -> str:
+    return digits.rstrip("0").rstrip(".") if "." in digits else digits

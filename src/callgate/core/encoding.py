@@ -11,6 +11,7 @@ import msgspec
 from pydantic_core import SchemaSerializer
 
 from callgate.core.result import Image
+from callgate.core.text import encodable
 
 CONFIG: Any = {"ser_json_bytes": "base64", "ser_json_inf_nan": "null"}
 ANY = SchemaSerializer({"type": "any"}, CONFIG)
@@ -51,15 +52,6 @@ def as_dict(value: Any) -> dict[Any, Any] | None:
     return dict(value) if hasattr(type(value), "keys") else None
 
 
-def well_formed(text: str) -> str:
-    """Replaces lone surrogates, which no store or provider takes."""
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return text
-
-
 def encode(
     serializer: SchemaSerializer,
     value: Any,
@@ -84,7 +76,7 @@ def encode(
         value, mode="json", by_alias=True, warnings=mismatch, fallback=images.plain, context=images
     )
     lenient = json.dumps(data, ensure_ascii=False)
-    return ANY.to_json(json.loads(well_formed(lenient))).decode()
+    return ANY.to_json(json.loads(encodable(lenient))).decode()
 
 
 def _writable(value: Any, images: Images | None) -> Any:
@@ -97,7 +89,7 @@ def _writable(value: Any, images: Images | None) -> Any:
         return type(value)(_writable(item, images) for item in value)
     if type(value) is dict:
         return {
-            well_formed(key) if type(key) is str else key: _writable(item, images)
+            encodable(key) if type(key) is str else key: _writable(item, images)
             for key, item in value.items()
         }
     if images is not None and hasattr(type(value), "__pydantic_serializer__"):

@@ -62,6 +62,11 @@ class DefinitionError(TypeError, ValueError):
     """A tool or gate is declared wrongly. The message names the part."""
 
 
+def pydantic_reason(error: Exception) -> str:
+    """Its message, less the link and the advice that do not apply to a tool."""
+    return str(error).partition("\n\nFor further")[0].partition(" Set `arbitrary")[0]
+
+
 class StoreError(Exception):
     """The store could not be opened, read or written."""
 

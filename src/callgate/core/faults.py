@@ -1,6 +1,6 @@
 """Tells a model what is wrong with its arguments: where, what, and what is allowed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -9,6 +9,7 @@ import jiter
 from callgate.core.diagnosis import MOST_FAULTS, Fault, Path
 from callgate.core.errors import Invalid
 from callgate.core.schema import Place
+from callgate.core.suggest import Speller
 from callgate.core.text import visible
 
 _MOST_CHOICES = 20
@@ -65,17 +66,18 @@ def where(path: Path) -> str:
     return text if len(text) <= 160 else f"{text[:60]}…{text[-100:]}"
 
 
-def _choices(options: Sequence[str]) -> str:
+def _choices(options: Sequence[Any], spell: Callable[[Any], str] = str) -> str:
     more = len(options) - _MOST_CHOICES
-    return _cut(", ".join(options[:_MOST_CHOICES]), 500) + (f" and {more} more" if more > 0 else "")
+    shown = _cut(", ".join(map(spell, options[:_MOST_CHOICES])), 500)
+    return shown + (f" and {more} more" if more > 0 else "")
+
+
+_speller = lru_cache(maxsize=64)(Speller)
 
 
 def _hint(word: str, options: Iterable[str]) -> str:
-    import difflib
-
-    folded = {option.lower(): option for option in options}
-    close = difflib.get_close_matches(word[:64].lower(), folded, n=1)
-    return f" Did you mean {_json(folded[close[0]])}?" if close else ""
+    near = _speller(tuple(options)).nearest(word)
+    return "" if near is None else f" Did you mean {_json(near)}?"
 
 
 def describe(fault: Fault, top: Place, *, echo: bool) -> str:
@@ -90,9 +92,9 @@ def _kinds(*types: str) -> str:
 
 @lru_cache(maxsize=1024)
 def _expected(place: Place) -> str:
-    options = [_json(option) for node in place.nodes for option in node.get("enum", ())]
+    options = [option for node in place.nodes for option in node.get("enum", ())]
     if options:
-        return f" (one of {_choices(options)})"
+        return f" (one of {_choices(options, _json)})"
     return f" ({_kinds(*sorted(place.types))})" if place.types else ""
 
 
@@ -119,7 +121,7 @@ def _reason(fault: Fault, top: Place, echo: bool) -> str:
     if rule == "enum":
         words = (option for option in wanted if isinstance(option, str))
         hint = _hint(fault.value, words) if echo and isinstance(fault.value, str) else ""
-        return f"{value} must be one of {_choices([_json(each) for each in wanted])}.{hint}"
+        return f"{value} must be one of {_choices(wanted, _json)}.{hint}"
     template = _LIMITS.get(rule, "breaks the rule {rule}: {limit}")
     return template.format(value=value, rule=rule, limit=_json(wanted, 200))
 

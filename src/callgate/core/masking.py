@@ -11,6 +11,7 @@ from callgate.core import strict_json
 from callgate.core.schema import Node, Place
 
 MASK = "**********"
+_MOST_COMPARISONS = 50_000_000
 _HIDDEN = f'"{MASK}"'.encode()
 
 
@@ -52,6 +53,8 @@ def without_secrets(message: str, text: bytes, top: Place) -> str:
         if isinstance(value, dict | list):
             hidden.extend(value.values() if isinstance(value, dict) else value)
     plain = {str(value) for value in hidden if not isinstance(value, dict | list | None)}
+    if len(plain) * len(message) > _MOST_COMPARISONS:
+        return MASK
     quoted = {
         spell(secret)[1:-1] for secret in plain for spell in (repr, ascii, json.dumps, _bytes_repr)
     }

@@ -3,18 +3,17 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Annotated, Any
 
 import jiter
 from pydantic_core import SchemaValidator, to_jsonable_python
 
 from callgate.core.caller import Call, Caller
-from callgate.core.errors import DefinitionError
+from callgate.core.errors import DefinitionError, pydantic_reason
 from callgate.core.masking import is_secret
 from callgate.core.patterns import ascii_classes
 from callgate.core.schema import Node, Place, compile_schema, every_node, is_open
-from callgate.core.signature import EMPTY, Parameter, Signature, Unresolved
+from callgate.core.signature import EMPTY, Parameter, Signature, Unresolved, for_each_annotation
 
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
@@ -48,9 +47,7 @@ def derive(signature: Signature, tool: str) -> tuple[Node, Converter]:
         try:
             typed, fields[parameter.name] = _add(parameter, schema)
         except Exception as error:
-            reason = str(error).partition("\n\nFor further")[0]
-            if not isinstance(error, DefinitionError):
-                reason = f"has a type that cannot be read from JSON: {_explain(error, reason)}"
+            reason = str(error) if isinstance(error, DefinitionError) else _unreadable(error)
             raise DefinitionError(f'{tool}: parameter "{parameter.name}" {reason}') from error
         copies = copies and typed.copies
         definitions.update({each["ref"]: each for each in typed.definitions})
@@ -63,10 +60,11 @@ def derive(signature: Signature, tool: str) -> tuple[Node, Converter]:
     return schema, Converter(SchemaValidator(core, _use_prebuilt=False).validate_python, copies)
 
 
-def _explain(error: Exception, reason: str) -> str:
+def _unreadable(error: Exception) -> str:
+    reason = pydantic_reason(error)
     if "look-around" in reason or "backreferences" in reason:
-        return "its pattern cannot run in linear time. Remove lookaround and backreferences."
-    return reason.partition(" Set `arbitrary_types_allowed")[0]
+        reason = "its pattern cannot run in linear time. Remove lookaround and backreferences."
+    return f"has a type that cannot be read from JSON: {reason}"
 
 
 def _add(parameter: Parameter, schema: Node) -> tuple[_Typed, dict[str, Any]]:
@@ -118,17 +116,8 @@ def _show_default(default: Any, node: Node, place: Place) -> None:
         pass  # The default still applies. It only has no spelling in JSON.
 
 
+@for_each_annotation
 def _typed(annotation: Any) -> _Typed:
-    try:
-        hash(annotation)
-    except TypeError:
-        return _from_pydantic(annotation)
-    # Literal[1] equals Literal[True] inside a list, and unions are equal in any order.
-    return _remembered(annotation, repr(annotation))
-
-
-@lru_cache(maxsize=4096)
-def _remembered(annotation: Any, spelling: str) -> _Typed:
     # Scalars are spelt out here so that simple tools never pay for importing pydantic.
     for scalar, name in _SCALARS.items():
         core: Any = {"type": scalar.__name__}

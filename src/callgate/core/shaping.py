@@ -9,11 +9,12 @@ from typing import Any, Never, NoReturn
 import msgspec
 
 from callgate.core import encoding, strict_json
-from callgate.core.encoding import Images, well_formed
-from callgate.core.errors import DefinitionError
+from callgate.core.encoding import Images
+from callgate.core.errors import DefinitionError, pydantic_reason
 from callgate.core.result import OK, Image, Result
 from callgate.core.schema import Node, compile_schema
-from callgate.core.signature import EMPTY, Unresolved
+from callgate.core.signature import EMPTY, Unresolved, for_each_annotation
+from callgate.core.text import encodable
 
 Shape = Callable[[Any], Result]
 
@@ -42,14 +43,9 @@ def shaper(annotation: Any, *, tool: str, output_schema: Mapping[str, Any] | Non
             f"{tool}: the return annotation cannot be resolved: {annotation.reason}."
         )
     try:
-        try:
-            hash(annotation)
-        except TypeError:
-            made = _for_annotation(annotation)
-        else:
-            made = _remembered(annotation, repr(annotation))
+        made = _for_annotation(annotation)
     except Exception as error:
-        reason = str(error).partition("\n\nFor further")[0].partition(" Set `arbitrary")[0]
+        reason = pydantic_reason(error)
         raise DefinitionError(
             f"{tool}: the return type cannot be written as JSON: {reason} Annotate the tool "
             "with a model, dataclass or TypedDict that lists the fields to show."
@@ -57,11 +53,7 @@ def shaper(annotation: Any, *, tool: str, output_schema: Mapping[str, Any] | Non
     return made if output_schema is None else _held_to(output_schema, made, tool)
 
 
-@lru_cache(maxsize=4096)
-def _remembered(annotation: Any, spelling: str) -> Shaper:
-    return _for_annotation(annotation)
-
-
+@for_each_annotation
 def _for_annotation(annotation: Any) -> Shaper:
     if any(annotation is each for each in (EMPTY, Any, object, Content)):
         return Shaper(_shape_any, None, open=True)
@@ -83,7 +75,7 @@ def _shape_str(value: Any) -> Result:
     if type(value) is not str:
         return _converting(str)(value)
     if not value.isascii():
-        value = well_formed(value)
+        value = encodable(value)
     return Result(OK, value, value)
 
 
@@ -125,7 +117,7 @@ def _shape_any(value: Any) -> Result:
 
 
 def _shape_content(content: Content) -> Result:
-    text, images = well_formed(content.text), Images(content.images)
+    text, images = encodable(content.text), Images(content.images)
     if not all(isinstance(each, Image) for each in images):
         raise TypeError("Content's images must be callgate.Image objects.")
     if content.data is None:

@@ -7,11 +7,12 @@ import types
 import typing
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 from callgate.core.caller import Call, Caller
 from callgate.core.errors import DefinitionError
 
+T = TypeVar("T")
 EMPTY: Any = inspect.Signature.empty
 _INJECTED = {"Caller": Caller, "Call": Call}
 
@@ -57,6 +58,21 @@ class Signature:
     @property
     def takes_any(self) -> bool:
         return any(name.startswith("**") for name in self.variadic)
+
+
+def for_each_annotation(derive: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Remembers what `derive` gives, for the annotations that can be hashed."""
+    remembered = functools.lru_cache(4096)(lambda annotation, spelling: derive(annotation))
+
+    def recall(annotation: Any) -> T:
+        try:
+            hash(annotation)
+        except TypeError:
+            return derive(annotation)
+        # Literal[1] equals Literal[True] inside a list, and unions are equal in any order.
+        return remembered(annotation, repr(annotation))
+
+    return recall
 
 
 def read_function(function: Callable[..., Any], *, label: str) -> Signature:

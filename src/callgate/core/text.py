@@ -24,7 +24,12 @@ def visible(text: str, keep: str = "") -> str:
 
 def encodable(text: str) -> str:
     """Replaces lone surrogates, which UTF-8, and so every store and wire, cannot carry."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
+    try:
+        if not text.isascii():
+            text.encode()
+    except UnicodeEncodeError:
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text
 
 
 def label(value: object, most: int = 200) -> str:

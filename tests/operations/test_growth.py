@@ -49,8 +49,14 @@ def at_most(count):
         assert len(lines or ()) <= count
     return few
 
-def known(to, domains):
-    assert to in domains or to in DOMAINS
+class Policy(BaseModel):
+    days: int
+    api_key: str = "CANARY"
+
+RULES = {"short": lambda to: len(to) < 40}
+
+def known(to, domains, policy):
+    assert (to in domains or to in DOMAINS) and RULES["short"](to) and policy.days
 
 class Hours:
     def __init__(self, last):
@@ -62,7 +68,8 @@ class Hours:
 
 @gate.write(
     roles=["clerk", "boss"],
-    check=[small, at_most(5), functools.partial(known, domains=["c"]), Hours(17)],
+    check=[small, at_most(5), functools.partial(known, domains=["c"], policy=Policy(days=30)),
+           Hours(17)],
     approval="boss",
     limit="10/minute",
     lock="to",
@@ -110,6 +117,8 @@ WIDER = [
     ("at_most(5)", "at_most(50)", "check few has changed"),
     ('"b.example"', '"b.example", "evil.example"', "check known has changed"),
     ('domains=["c"]', 'domains=["c", "d"]', "check known has changed"),
+    ("days=30", "days=90", "check known has changed"),
+    ("< 40", "< 400", "check known has changed"),
     ("Hours(17)", "Hours(24)", "check Hours has changed"),
     ("return 12", "return 0", "check Hours has changed"),
     ("10/minute", "11/minute", "11/minute"),

@@ -13,6 +13,7 @@ import sysconfig
 import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import fields, is_dataclass
 from datetime import date, time, timedelta
 from enum import Enum
 from functools import lru_cache, partial
@@ -22,6 +23,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 import msgspec
+from pydantic import BaseModel
 
 from callgate.core.keys import digest
 
@@ -107,8 +109,9 @@ class _Walk:
         elif not _SECRET.search(name):  # Those differ between machines, and are no rule.
             with suppress(RecursionError):
                 self.parts.append(_constant(value))
-            if isinstance(value, list | tuple):
-                for each in filter(callable, value):
+            members = value.values() if isinstance(value, Mapping) else value
+            for each in members if isinstance(value, list | tuple | Mapping) else ():
+                if callable(each):
                     self.visit(each, name)
 
     def _is_own(self, function: FunctionType) -> bool:
@@ -181,7 +184,10 @@ def _constant(value: Any) -> str:
         return repr(value)
     if isinstance(value, re.Pattern):
         return repr((value.pattern, value.flags))
-    if isinstance(value, dict):
+    if isinstance(value, BaseModel) or (is_dataclass(value) and not isinstance(value, type)):
+        names = vars(value) if isinstance(value, BaseModel) else (x.name for x in fields(value))
+        value = {name: getattr(value, name, None) for name in names if not _SECRET.search(name)}
+    if isinstance(value, Mapping):
         return f"{{{','.join(sorted(map(_constant, list(value.items()))))}}}"
     if isinstance(value, set | frozenset):
         return f"{{{','.join(sorted(map(_constant, value)))}}}"

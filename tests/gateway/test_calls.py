@@ -137,6 +137,7 @@ FULL = {"result": {"content": [text("The disk is full.")], "isError": True}}
         ("drop", "in_doubt", "in_doubt", "connection"),
         (502, "in_doubt", "unavailable", "502"),
         (401, "denied", "denied", "credentials"),
+        (403, "denied", "denied", "403"),
         (429, "limited", "limited", "429"),
     ],
 )
@@ -190,3 +191,21 @@ async def test_calls_at_once_each_get_their_own_answer(gate, plan, upstream):
         *(gate.session(ANN).call("up_look", {"n": n}) for n in range(40))
     )
     assert [json.loads(each.text)["arguments"]["n"] for each in results] == list(range(40))
+
+
+@pytest.mark.parametrize("kind", ["read", "write"])
+async def test_an_error_that_quotes_a_credential_does_not_show_it(gate, plan, upstream, kind):
+    quoted = {"content": [text("sk-CANARY-1 is not valid in eu-central-1.")], "isError": True}
+    plan.set(tools=[tool("look")], answers={"look": {"result": quoted}})
+    own = {"Authorization": "Bearer sk-CANARY-1", "Region": "eu-central-1"}
+    keys = {"headers" if "url" in upstream else "env": own, "approval": "unattended"}
+    mount(gate, "up", tools={"look": {"kind": kind}}, **keys, **upstream)
+    shown = await gate.session(ANN).call("up_look")
+    assert "[hidden] is not valid in eu-central-1." in shown.text
+
+
+async def test_with_our_output_schema_the_model_reads_only_what_was_checked(gate, plan):
+    schema = {"type": "object", "properties": {"name": {}}, "additionalProperties": False}
+    keys = plan.stdio | {"tools": {"look": {"output_schema": schema}}}
+    result = {"content": [text("Ann, born 1980")], "structuredContent": {"name": "Ann"}}
+    assert (await read(gate, plan, keys, **result)).text == '{"name":"Ann"}'

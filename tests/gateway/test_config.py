@@ -1,5 +1,7 @@
 import json
 import os
+import shlex
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -81,7 +83,10 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name, text):
         ('{"mcpServers": {"up": {"comand": "x"}}}', 'Did you mean "command"'),
         ('{"mcpServers": {"up": {"command": "x"}}, "limit": {}}', 'Did you mean "limits"'),
         ('{"mcpServers": {"up": {}, "up": {}}}', '"up" appears twice'),
-        ('{"mcpServers": {},\n}', "not JSON.*line [12]"),
+        ('{/* a\nb */ "mcpServers": {},\n,}', "not JSON.*line 3"),
+        ('{"preferences": {}}', "names no server"),
+        ('{"servers": {"up": {"url": "${input:url}"}}}', "input:url. is not an environment var"),
+        ('{"servers": {"up": {"only": ["a"], "includeTools": ["b"]}}}', 'means "only"'),
     ],
 )
 def test_a_mistake_is_refused_by_name_and_shows_no_secret(tmp_path, text, complaint):
@@ -100,6 +105,53 @@ async def test_a_desktop_clients_file_works_and_its_approvals_do_not_carry_over(
     text = json.dumps({"globalShortcut": "", "preferences": {}, "mcpServers": servers})
     async with load(saved(tmp_path, text, "desktop.json")) as gate:
         assert (await gate.session(ANN).call("My_Files_save")).status == "pending"
+
+
+EDITORS = """{
+  // See https://example.com/mcp
+  "editor.fontSize": 14,
+  "mcp": {"inputs": [], "servers": {
+    "up": {
+      "type": "local", "tools": ["*"], "gallery": true, /* was "npx", */
+      "command": "node",
+      "args": ["${workspaceFolder}/a.js", "${userHome}", "http://x/*,]", "\\"//",],
+      "env": {"KEY": "$SECRET", "PASSWORD": "pa$SECRET", "RATE": 0.5, "UNSET": null},
+      "exclude": ["a"], "disabledTools": ["b"],
+      "timeout": 30000,
+    },
+    "off": {"command": "x", "enabled": false},
+  }},
+}"""
+
+
+def test_an_editors_file_is_read_as_the_editor_reads_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("SECRET", "s3cret")
+    monkeypatch.setenv("HOME", "/home/ann")
+    (up,) = mounts(load(saved(tmp_path / ".vscode", EDITORS, "settings.json")))
+    assert up.server.args == [f"{tmp_path}/a.js", "/home/ann", "http://x/*,]", '"//']
+    assert {"KEY": "s3cret", "PASSWORD": "pa$SECRET", "RATE": "0.5"}.items() < up.server.env.items()
+    assert (up.folder, up.server.timeout, up.server.exclude) == (tmp_path, 30, ["a", "b"])
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert mounts(load(tmp_path / ".vscode/settings.json"))[0].folder == tmp_path / ".vscode"
+
+
+async def test_a_whole_command_line_may_stand_as_the_command(tmp_path, plan):
+    line = shlex.join([sys.executable, *plan.set(tools=[tool("save")]).stdio["args"]])
+    text = json.dumps({"mcpServers": {"up": {"command": line}}})
+    async with load(saved(tmp_path, text, "mcp.json")) as gate:
+        assert list(gate.tools) == ["up_save"]
+
+
+async def test_a_file_that_lists_its_own_gateway_does_not_start_it_for_ever(tmp_path, capfd):
+    # The count ends the chain, should the guard ever fail.
+    script = (
+        'echo >> starts; [ $(wc -l < starts) -le 3 ] && exec "$0" -m callgate pins desktop.json'
+    )
+    itself = {"command": "sh", "args": ["-c", script, sys.executable], "start_timeout": 60}
+    config = {"store": "gate.db", "mcpServers": {"gate": itself}}
+    async with load(saved(tmp_path, json.dumps(config), "desktop.json")) as gate:
+        assert "ended with status 2" in mounts(gate)[0].problem
+    assert "serving this same file" in capfd.readouterr().err
 
 
 def test_two_files_share_no_store_or_name_by_accident(tmp_path, monkeypatch):

@@ -73,7 +73,8 @@ async def test_dead_and_silent_upstreams_leave_the_rest_working(gate, plan):
         mount(gate, "up", reads="*", **plan.set(tools=[tool("look")]).stdio)
         assert (await gate.session(ANN).call("up_look")).ok
     assert all(each.problem for each in broken)
-    assert "/no/such/program" in broken[0].problem
+    assert "/no/such/program cannot be run" in broken[0].problem
+    assert broken[1].problem == "true ended with status 0 before it answered"
 
 
 async def test_an_approval_survives_an_upstream_that_is_down(plan, tmp_path):
@@ -98,6 +99,21 @@ async def test_an_approval_survives_an_upstream_that_is_down(plan, tmp_path):
             while not (await gate.approve(ticket, by=ANN)).ok:
                 await asyncio.sleep(0.1)
     assert len(plan.calls) == 1
+
+
+async def test_reads_meet_an_outage_with_their_cache_and_fallback(gate, plan, tmp_path):
+    plan.set(tools=[tool("kept"), tool("spare")])
+    (program := tmp_path / "python").symlink_to(sys.executable)
+    rules = {"kept": {"cache": 600}, "spare": {"fallback": lambda: "Spare."}}
+    up = mount(gate, "up", reads="*", tools=rules, **plan.stdio | {"command": program})
+    assert (await gate.session(ANN).call("up_kept")).ok
+    program.unlink()
+    os.kill(plan.calls[0]["pid"], signal.SIGKILL)
+    await until(lambda: not is_running(plan.calls[0]["pid"]))
+    with pytest.raises(Retryable):
+        await up.refresh()
+    assert (await gate.session(ANN).call("up_kept")).cached
+    assert "Spare." in (await gate.session(ANN).call("up_spare")).text
 
 
 async def test_a_forgotten_session_is_opened_again_and_the_write_sent_once(gate, plan):

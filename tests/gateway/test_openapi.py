@@ -1,3 +1,4 @@
+import gzip
 import json
 from typing import Annotated
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -88,7 +89,7 @@ async def test_operations_become_tools(gate, service):
     (put, put_headers, sent), (get, headers, _) = service.requests
     assert (put, json.loads(sent)) == ("/v1/users/%C3%A9%201", body)
     assert put_headers["idempotency-key"].startswith("t_")
-    assert get == "/v1/users/1?country=NO&ids=1%2C2"
+    assert get == "/v1/users/1?country=NO&ids=1,2"
     assert (headers["x-key"], headers["x-trace"], headers["cookie"]) == ("secret", "t", None)
     assert gate.tools["api_admin"].is_write
     assert not {"Host", "X-Key"} & {*gate.tools["api_user"].arguments.names}
@@ -105,6 +106,7 @@ async def test_operations_become_tools(gate, service):
         {"id": "1", "X-Trace": "a\r\nX-Key: other"},
         {"id": "1", "extra": {"owner": "bob"}},
         {"id": "1", "q": "x" * 100_000},
+        {"id": "1", "ids": ["1,2"]},
     ],
     ids=lambda arguments: repr(arguments)[:40],
 )
@@ -207,6 +209,117 @@ async def test_a_bad_document_is_named(gate, service, text, cause):
     api = mount(gate, "api", **service.keys)
     await gate.start()
     assert cause in api.problem and "api.yaml" in api.problem
+
+
+def described(service, parameters=(), *, path="/x", method="get", body=None, **top):
+    """Replaces the document by one with a single operation, `it`."""
+    operation = {"operationId": "it", "parameters": list(parameters)}
+    if body:
+        operation["requestBody"] = {"content": {"application/json": {"schema": body}}}
+    paths = {path: {method: operation}, "/elsewhere": {"$ref": "other.yaml"}}
+    service.keys["openapi"].write_text(json.dumps({"openapi": "3.0.3", "paths": paths, **top}))
+    return service.keys | {"reads": "it" if method == "get" else [], "untrusted": False}
+
+
+LIST, OBJECT = ["a b", "é"], {"R": 1, "G": True}
+
+
+@pytest.mark.parametrize(
+    ("place", "style", "explode", "value", "sent"),
+    [
+        ("path", "simple", False, LIST, "/a%20b,%C3%A9"),
+        ("path", "simple", False, OBJECT, "/R,1,G,true"),
+        ("path", "simple", True, OBJECT, "/R=1,G=true"),
+        ("path", "label", False, LIST, "/.a%20b,%C3%A9"),
+        ("path", "label", True, OBJECT, "/.R=1.G=true"),
+        ("path", "matrix", False, "a;b", "/;c=a%3Bb"),
+        ("path", "matrix", True, [1, 2], "/;c=1;c=2"),
+        ("path", "matrix", True, OBJECT, "/;R=1;G=true"),
+        ("query", "form", True, LIST, "/x?c=a%20b&c=%C3%A9"),
+        ("query", "form", True, [], "/x"),
+        ("query", "form", True, OBJECT, "/x?R=1&G=true"),
+        ("query", "form", False, OBJECT, "/x?c=R,1,G,true"),
+        ("query", "form", False, "a,b", "/x?c=a%2Cb"),
+        ("query", "spaceDelimited", False, [1, 2], "/x?c=1%202"),
+        ("query", "pipeDelimited", False, [1, 2], "/x?c=1%7C2"),
+        ("query", "deepObject", True, OBJECT, "/x?c%5BR%5D=1&c%5BG%5D=true"),
+        ("query", "json", False, [], "/x?c=%5B%5D"),
+        ("header", "simple", True, OBJECT, "R=1,G=true"),
+        ("header", "json", False, OBJECT, '{"R":1,"G":true}'),
+    ],
+)
+async def test_each_parameter_style_is_written_as_specified(
+    gate, service, place, style, explode, value, sent
+):
+    how = {"content": {"application/json": {}}} if style == "json" else {"style": style}
+    parameter = {"name": "c", "in": place, "explode": explode, **how}
+    mount(gate, "api", **described(service, [parameter], path="/{c}" if place == "path" else "/x"))
+    assert (await gate.session(ANN).call("api_it", {"c": value})).ok
+    ((target, headers, _),) = service.requests
+    assert (headers["c"] or target.removeprefix("/v1")) == sent
+
+
+async def test_an_empty_list_never_drops_a_writes_filter(gate, service):
+    mount(gate, "api", **described(service, [{"name": "ids", "in": "query"}], method="delete"))
+    assert (await gate.session(ANN).call("api_it", {"ids": []})).status == "invalid"
+
+
+async def test_what_the_settings_or_a_key_fill_is_no_argument(gate, service):
+    names = {"Account": "query", "api_key": "query", "X-User": "header", "extra": "query"}
+    schemes = {"securitySchemes": {"key": {"type": "apiKey", "in": "query", "name": "api_key"}}}
+    parameters = [{"name": name, "in": place} for name, place in names.items()]
+    keys = described(service, parameters, components=schemes)
+    callers = [{"id": "ann"}, {"id": "bob", "headers": {"X-User": "bob"}}]
+    mount(gate, "api", callers=callers, **keys | {"url": f"{keys['url']}?account=ours"})
+    call = gate.session(ANN).call
+    assert (await call("api_it", {"extra": {"account": "theirs"}})).status == "invalid"
+    assert (await call("api_it", {"extra": {"a": 1}})).ok
+    assert [*gate.tools["api_it"].arguments.names] == ["extra"]
+    assert service.requests[0][0] == "/v1/x?account=ours&a=1"
+
+
+async def test_a_body_is_read_as_its_author_meant(gate, service):
+    schemas = {"Id": {"type": "string", "readOnly": True}, "Tag": {"type": "string"}}
+    fields = {
+        "id": {"$ref": "#/components/schemas/Id"},
+        "tag": {"nullable": True, "allOf": [{"$ref": "#/components/schemas/Tag"}]},
+        "size": {"type": "integer", "examples": {"small": {"value": 1}}},
+    }
+    body = {"allOf": [{"type": "object", "properties": fields, "required": ["id", "tag"]}]}
+    keys = described(service, method="post", body=body, components={"schemas": schemas})
+    api = mount(gate, "api", **keys)
+    assert (await gate.session(ANN).call("api_it", {"body": {"tag": None}})).ok
+    assert (await gate.session(ANN).call("api_it", {"body": {"tag": 5}})).status == "invalid"
+    assert gate.tools["api_it"].description == "POST /x"
+    assert "outside the document" in api.unusable["elsewhere"]
+
+
+@pytest.mark.parametrize("count", [1, 5000])
+async def test_a_page_says_that_there_are_more(gate, service, count):
+    link = '</x?key=CANARY&q=a&page=2>; rel="next", </x?page=9>; rel="last"'
+    service.response = 200, {"link": link}, [{"name": "first"}] * count
+    mount(gate, "api", **described(service, [{"name": n, "in": "query"} for n in ("q", "page")]))
+    shown = await gate.session(ANN).call("api_it", {"q": "a"})
+    note, _, rest = shown.text.partition("\n")
+    assert note == '[This is one page of several. For the next, call again and set {"page":"2"}.]'
+    assert "first" in rest and len(shown.value) == count
+
+
+@pytest.mark.parametrize(
+    ("response", "shown"),
+    [
+        ((201, {"location": "/x/7?sig=CANARY"}, b""), "HTTP 201, with no content. Location: /x/7"),
+        ((204, {}, b""), "HTTP 204, with no content."),
+        ((200, {"content-type": "text/csv; charset=latin-1"}, b"caf\xe9"), "café"),
+        ((200, {"content-type": "text/plain; charset=hex"}, b"abc"), "abc"),
+        ((200, {"content-encoding": "gzip"}, gzip.compress(b"abc")), "abc"),
+        ((403, {}, b"Bad key sk-CANARY-1"), "HTTP 403: Bad key [hidden]"),
+    ],
+)
+async def test_an_answer_is_shown_for_what_it_says(gate, service, response, shown):
+    service.response = response
+    mount(gate, "api", **described(service) | {"headers": {"X-Key": "sk-CANARY-1"}})
+    assert (await gate.session(ANN).call("api_it")).text == shown
 
 
 class Line(BaseModel):

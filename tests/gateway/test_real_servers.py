@@ -10,7 +10,10 @@ import httpx2
 import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.server.mcpserver import Context, MCPServer
+from mcp.server.streamable_http import EventMessage, EventStore
 from mcp_types import PromptReference
+from starlette.responses import Response
 
 from callgate import Agent, Caller
 from callgate.core.caller import progress_listener
@@ -18,7 +21,7 @@ from callgate.gateway import load, mount
 from callgate.mcp import catalog
 from callgate.providers import anthropic_messages, gemini, openai_chat, openai_responses
 from callgate.web import Tokens, create_app
-from tests.gateway import python_server
+from tests.gateway import fastmcp_server, python_server
 from tests.gateway.fake import tool
 from tests.gateway.waiting import running
 from tests.mcp.node import node, package
@@ -118,17 +121,18 @@ async def test_resources_are_no_way_round_a_rule_unless_asked_for(gate, keys, co
             assert (len(catalog(gate).resources), catalog(gate).prompts) == (count, {})
 
 
-@pytest.mark.parametrize("transport", ["stdio", "http", "slash", "sse"])
+@pytest.mark.parametrize("transport", ["stdio", "http", "slash", "sse", "unsaid sse"])
 async def test_the_python_sdk_is_understood_on_each_transport(gate, transport):
     server = python_server.build()
     async with running(
-        server.sse_app() if transport == "sse" else server.streamable_http_app()
+        server.sse_app() if "sse" in transport else server.streamable_http_app()
     ) as url:
         keys = {
             "stdio": {"command": sys.executable, "args": [python_server.__file__]},
             "http": {"url": f"{url}/mcp"},
             "slash": {"url": f"{url}/mcp/"},
             "sse": {"url": f"{url}/sse", "type": "sse"},
+            "unsaid sse": {"url": f"{url}/sse"},
         }
         mount(gate, "py", reads="*", **keys[transport])
         heard = []
@@ -138,6 +142,61 @@ async def test_the_python_sdk_is_understood_on_each_transport(gate, transport):
             assert (await session.call("py_add", {"a": 2, "b": 3})).value == {"result": 5}
             assert (await session.call("py_định_tuyến", {"region": "Đà Nẵng"})).text == "Đà Nẵng"
     assert heard == [(1, 2, "Adding")]
+
+
+class Events(EventStore):
+    def __init__(self):
+        self.kept = []
+
+    async def store_event(self, stream_id, message):
+        self.kept.append((stream_id, message))
+        return str(len(self.kept))
+
+    async def replay_events_after(self, last_event_id, send_callback):
+        stream = self.kept[int(last_event_id) - 1][0]
+        for id, (each, message) in enumerate(self.kept, 1):
+            if id > int(last_event_id) and each == stream and message:
+                await send_callback(EventMessage(message, str(id)))
+        return stream
+
+
+@pytest.mark.parametrize(("rest", "status"), [(200, "ok"), (404, "in_doubt")])
+async def test_a_2025_stream_that_ends_early_is_resumed_and_never_resent(gate, rest, status):
+    server, runs = MCPServer("polling", log_level="CRITICAL"), []
+
+    @server.tool()
+    async def save(context: Context) -> str:
+        runs.append(await context.close_sse_stream())
+        await asyncio.sleep(0.2)
+        return "Saved."
+
+    app = server.streamable_http_app(event_store=Events(), retry_interval=10)
+
+    async def only_2025(scope, receive, send):
+        headers = dict(scope.get("headers", ()))
+        if b"mcp-method" in headers or (b"last-event-id" in headers and rest != 200):
+            return await Response(status_code=404)(scope, receive, send)
+        await app(scope, receive, send)
+
+    async with running(only_2025) as url:
+        mount(gate, "py", url=f"{url}/mcp", approval="unattended")
+        async with gate:
+            assert ((await gate.session(ANN).call("py_save")).status, len(runs)) == (status, 1)
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http", "sse"])
+async def test_fastmcp_is_understood_on_each_transport(gate, transport):
+    app = fastmcp_server.server.http_app("/at", transport="sse" if transport == "sse" else "http")
+    async with running(app) as url:
+        command = {"command": sys.executable, "args": [fastmcp_server.__file__]}
+        keys = command if transport == "stdio" else {"url": f"{url}/at"}
+        mount(gate, "up", reads="*", start_timeout=60, narrow={"limit": {"maximum": 5}}, **keys)
+        async with gate:
+            call = gate.session(ANN).call
+            assert (await call("up_find", {"limit": 2})).value == {"result": [0, 1]}
+            assert (await call("up_find", {"limit": 0})).value == {"result": []}
+            assert (await call("up_find", {"limit": None})).status == "invalid"
+            assert (await call("up_nothing")).text == "The service answered with no content."
 
 
 async def test_a_callers_token_never_goes_upstream(gate):

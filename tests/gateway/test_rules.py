@@ -90,6 +90,47 @@ async def test_narrowing_only_narrows(gate, plan, arguments, status):
     assert len(plan.calls) == (status == "ok")
 
 
+@pytest.mark.parametrize(
+    ("theirs", "rule", "allowed", "refused"),
+    [
+        (
+            {"anyOf": [{"type": "integer"}, {"type": "null"}], "default": None},
+            {"maximum": 5},
+            5,
+            [None],
+        ),
+        ({"type": ["integer", "string"]}, {"maximum": 5}, 5, ["1000"]),
+        (TEXT, {"pattern": "^pub/"}, "pub/a..b", ["pub/../key", "pub/..", "pub/%2E./key"]),
+        ({}, {"pattern": "^a"}, "a", [None, ["b"], 7]),
+        ({"type": "array", "default": []}, {"items": {"pattern": "^a"}}, ["a"], [[], [None]]),
+        (
+            {"type": "object"},
+            {"properties": {"n": {"maximum": 5}}, "required": ["n"]},
+            {"n": 1},
+            [{"n": None}],
+        ),
+        ({"type": ["string", "null"]}, {"type": ["string", "null"], "maxLength": 1}, None, ["ab"]),
+    ],
+)
+async def test_nothing_slips_past_a_narrowing_on_a_technicality(
+    gate, plan, theirs, rule, allowed, refused
+):
+    plan.set(tools=[tool("find", it=theirs)])
+    mount(gate, "up", reads="*", narrow={"it": rule}, **plan.stdio)
+    for arguments in ({}, {"it": allowed}, *({"it": each} for each in refused)):
+        await gate.session(ANN).call("up_find", arguments)
+    assert [each["arguments"] for each in plan.calls] == [{"it": allowed}]
+
+
+async def test_a_tool_that_a_rule_cannot_reach_into_is_left_out(gate, plan):
+    bulk = tool("bulk", all={"type": "array", "items": ISSUES["inputSchema"]})
+    plan.set(tools=[ISSUES, bulk, tool("other")])
+    up = mount(gate, "up", bind={"owner": "caller.id"}, **plan.stdio)
+    await gate.start()
+    assert list(gate.tools) == ["up_issues", "up_other"]
+    assert '"owner" is in an array' in up.unusable["bulk"]
+
+
 async def test_a_replaced_schema_cannot_widen(gate, plan):
     rule = {"schema": {"type": "object"}, "kind": "read"}
     mount(gate, "up", tools={"issues": rule}, **plan.set(tools=[ISSUES]).stdio)
@@ -105,6 +146,7 @@ async def test_a_replaced_schema_cannot_widen(gate, plan):
         ({"bind": {"owner": "caller.name"}}, "bind.owner: must be"),
         ({"narrow": {"owner": {"maxlength": 3}}}, 'Did you mean "maxLength"'),
         ({"narrow": {"owner": {"pattern": "("}}}, "narrow.owner: the schema is unusable"),
+        ({"narrow": {"count": {"maxLength": 2}}}, "keywords for a string, and it is a number"),
         ({"narrow": {"owner": False}}, '"owner" is required'),
         ({"tools": {"issues": {"cache": 5}}}, 'a write has no option "cache"'),
         ({"tools": {"*": {"name": "one"}}}, "name is for one tool"),

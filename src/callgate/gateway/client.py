@@ -11,7 +11,10 @@ from typing import Any
 from callgate.core.caller import progress_listener
 from callgate.core.errors import Denied, Limited, Refusal
 from callgate.core.proposal import report
+from callgate.core.shaping import Content
+from callgate.gateway import results
 from callgate.gateway.faults import Reported, Unproven, Unreachable
+from callgate.gateway.pins import Definition
 from callgate.gateway.rpc import METHOD_NOT_FOUND, MODERN, Channel, Json, RpcError
 
 _HANDSHAKES = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
@@ -76,6 +79,23 @@ class Client:
             params = params | {"_meta": _ENVELOPE}
         return await self.channel.request(method, params, *rest)
 
+    async def definitions(self) -> list[Json]:
+        self._listen()
+        return await self._every("tools/list", "tools")
+
+    async def others(self, resources: bool, prompts: bool) -> tuple[list[Json], list[Json]]:
+        """The resources with their templates, and the prompts, where they are wanted."""
+        found = []
+        if resources:
+            found += await self._every("resources/list", "resources")
+            found += await self._every("resources/templates/list", "resourceTemplates")
+        return found, await self._every("prompts/list", "prompts") if prompts else []
+
+    async def call(self, tool: Definition, arguments: Json, key: str | None) -> Content:
+        headers = self.channel.mirrored(tool, arguments) if self.channel.version == MODERN else {}
+        params = {"name": tool.name, "arguments": arguments}
+        return results.content(await self.ask("tools/call", params, headers))
+
     async def ask(
         self, method: str, params: Json, headers: Mapping[str, str] | None = None
     ) -> Json:
@@ -104,7 +124,7 @@ class Client:
         # The text of any other is often that of an exception.
         return Reported(f"An internal error (reference {report(error, self.channel.name)}).")
 
-    async def every(self, method: str, key: str) -> list[Json]:
+    async def _every(self, method: str, key: str) -> list[Json]:
         """All pages of a list. Raises Unproven if they do not end."""
         if method.partition("/")[0] not in self.capabilities and method != "tools/list":
             return []
@@ -131,7 +151,7 @@ class Client:
             params = {"cursor": cursor}
         raise Unproven(f"{method} has over {_MOST_ITEMS} items or {_MOST_PAGES} pages.")
 
-    def listen(self) -> None:
+    def _listen(self) -> None:
         """Asks to hear of changes to its lists, if the server tells and we are not yet asking."""
         wanted = {
             f"{kind}ListChanged": True
@@ -139,9 +159,9 @@ class Client:
             if isinstance(offer := self.capabilities.get(kind), dict) and offer.get("listChanged")
         }
         if wanted and (self._listening is None or self._listening.done()):
-            self._listening = asyncio.create_task(self._listen(wanted), context=Context())
+            self._listening = asyncio.create_task(self._hear(wanted), context=Context())
 
-    async def _listen(self, wanted: Json) -> None:
+    async def _hear(self, wanted: Json) -> None:
         began = monotonic()
         with suppress(RpcError, Refusal, Unproven, Unreachable):
             if self.channel.version == MODERN:

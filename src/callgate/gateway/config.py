@@ -10,11 +10,14 @@ from callgate.core.errors import DefinitionError
 from callgate.core.gate import Gate
 from callgate.core.keys import digest
 from callgate.core.limits import Limits
-from callgate.gateway import files, settings
+from callgate.gateway import desktop, files, settings
 from callgate.gateway.mounts import attach
 from callgate.gateway.rpc import Json
 from callgate.gateway.settings import Function, Server, Table, Text, Url
 from callgate.store import default_file
+
+_ABOVE = "CALLGATE_MOUNTED_BY"
+"""Tells a command which files it runs under, in case it is callgate on one of those files."""
 
 
 class _Webhook(Table):
@@ -52,10 +55,13 @@ def load(path: str | os.PathLike[str]) -> Gate:
 
 
 def _load(path: Path) -> Gate:
-    data = files.read(path, list(_Config.model_fields))
+    above, mark = os.environ.get(_ABOVE, "").split(), digest(str(path))
+    if mark in above:
+        raise DefinitionError("it lists callgate serving this same file. Use a file of its own.")
+    data, folder = files.read(path, list(_Config.model_fields)), desktop.project(path)
     if isinstance(servers := data.get("servers"), dict):
         data["servers"] = {name: each for name, each in servers.items() if _is_enabled(each)}
-    data = files.with_functions(files.expanded(data), path.parent, "")
+    data = files.with_functions(files.expanded(data, folder), path.parent, "")
     config = settings.read(_Config, data, "")
     if not config.servers:
         raise DefinitionError('it names no server. Add [servers.NAME], or "mcpServers" in JSON.')
@@ -63,7 +69,8 @@ def _load(path: Path) -> Gate:
     options = config.given("queue", "operator", "auditor", "lookup")
     gate = Gate(name, store, limits=_limits(config.limits), **options)
     for each, server in config.servers.items():
-        attach(gate, each, server, path.parent)
+        env = server.env | {_ABOVE: " ".join([*above, mark])} if server.command else {}
+        attach(gate, each, server.model_copy(update={"env": env}), folder)
     if serving := config.server | config.given("auth"):
         import_module("callgate.web").configure(gate, **serving)
     for hook in config.webhooks:

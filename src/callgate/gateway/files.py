@@ -1,33 +1,21 @@
 """Reads a config file into plain data: its syntax, its variables and the functions it names."""
 
 import importlib.util
-import json
 import os
 import re
 import sys
 import tomllib
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from callgate.core.errors import DefinitionError
 from callgate.core.keys import digest
+from callgate.gateway import desktop
 from callgate.gateway.rpc import Json
 
 _MOST_BYTES = 8 * 2**20
 _VARIABLE = re.compile(r"\$(\$?)\{(?:env:)?([^{}]*?)(?::-([^{}]*))?\}")
 _FUNCTIONS = ("check", "summary", "fallback", "happened", "credentials", "lookup")
-# A desktop client's own choices. Its approvals were given for its own prompts, so none carry over.
-_CLIENTS_OWN = ("autoApprove", "alwaysAllow", "trust", "description", "$comment", "_comment")
-_CLIENTS_WORDS = {
-    "serverUrl": "url",
-    "httpUrl": "url",
-    "transport": "type",
-    "transportType": "type",
-    "disabledTools": "exclude",
-    "excludeTools": "exclude",
-    "includeTools": "only",
-}
 
 
 def read(path: Path, known: list[str]) -> Json:
@@ -42,63 +30,34 @@ def read(path: Path, known: list[str]) -> Json:
         raise DefinitionError("it is not UTF-8 text. Save it as UTF-8.") from None
     is_json = path.suffix.lower() == ".json"
     try:
-        data = json.loads(text, object_pairs_hook=_once) if is_json else tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
+        return desktop.parse(text, known) if is_json else tomllib.loads(text)
+    except ValueError as error:
         raise DefinitionError(f"it is not {'JSON' if is_json else 'TOML'}: {error}.") from None
-    if not isinstance(data, dict):
-        raise DefinitionError('it must be an object with "mcpServers".')
-    return _from_desktop(data, known) if is_json else data
 
 
-def _once(pairs: list[tuple[str, Any]]) -> Json:
-    found: Json = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f'the key "{key:.80}" appears twice')
-        found[key] = value
-    return found
-
-
-def _from_desktop(data: Json, known: list[str]) -> Json:
-    """The same file holds the client's own preferences. Only near misses of our keys are kept."""
-    if "mcpServers" in data and "servers" not in data:
-        data["servers"] = data.pop("mcpServers")
-    if isinstance(servers := data.get("servers"), dict):
-        data = {
-            k: v for k, v in data.items() if get_close_matches(k, [*known, "mcpServers"], 1, 0.8)
-        }
-        data["servers"] = {name: _in_our_words(each) for name, each in servers.items()}
-    return data
-
-
-def _in_our_words(server: Any) -> Any:
-    if not isinstance(server, dict):
-        return server
-    ours = {
-        _CLIENTS_WORDS.get(key, key): value
-        for key, value in server.items()
-        if key not in _CLIENTS_OWN and value is not None
-    }
-    if str(ours.get("type")).lower().startswith("streamable"):
-        ours["type"] = "http"
-    return ours
-
-
-def expanded(value: Any, where: str = "") -> Any:
+def expanded(value: Any, folder: Path, where: str = "") -> Any:
     """With each ${NAME} filled in from the environment. Schemas and examples are left alone."""
     if isinstance(value, dict):
+        at = f"{where}{where and '.'}"
         return {
-            key: item if _is_literal(where, key) else expanded(item, f"{where}{where and '.'}{key}")
+            key: item if _is_literal(where, key) else expanded(item, folder, at + key)
             for key, item in value.items()
         }
     if isinstance(value, list):
-        return [expanded(item, where) for item in value]
+        return [expanded(item, folder, where) for item in value]
 
     def fill(found: re.Match[str]) -> str:
         escaped, name, default = found.groups()
         if escaped:
             return found[0][1:]
-        if (text := (name.isidentifier() and os.environ.get(name)) or default) is None:
+        if name in ("workspaceFolder", "userHome"):
+            return str(Path.home() if name == "userHome" else folder)
+        if not name.isidentifier():
+            raise DefinitionError(
+                f"{where}: {found[0]:.80} is not an environment variable. Write ${{NAME}}, and "
+                "set NAME, or write $${...} for the text itself."
+            )
+        if (text := os.environ.get(name) or default) is None:
             raise DefinitionError(f"{where}: the environment variable {name:.80} is not set.")
         return text
 

@@ -1,17 +1,20 @@
 """A connection to one upstream with one set of credentials, whatever kind of upstream it is."""
 
-from collections.abc import Callable, Mapping
+import shlex
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from shutil import which
 from typing import TYPE_CHECKING, Protocol
 
+from callgate.core.errors import Denied, Limited, Refusal
 from callgate.core.shaping import Content
-from callgate.gateway import results
 from callgate.gateway.child import Child
 from callgate.gateway.client import Client
+from callgate.gateway.faults import CutOff, Forgotten, Unreachable
 from callgate.gateway.pins import Definition
-from callgate.gateway.rpc import MODERN, Channel, Json
+from callgate.gateway.rpc import Channel, Json
 from callgate.gateway.settings import Credentials, Server
 from callgate.gateway.stdio import Stdio
 
@@ -32,27 +35,6 @@ class Link(Protocol):
     async def close(self) -> None: ...
 
 
-class McpLink(Client):
-    async def definitions(self) -> list[Json]:
-        self.listen()
-        return await self.every("tools/list", "tools")
-
-    async def others(self, resources: bool, prompts: bool) -> tuple[list[Json], list[Json]]:
-        """The resources with their templates, and the prompts, where they are wanted."""
-        found = []
-        if resources:
-            found += await self.every("resources/list", "resources")
-            found += await self.every("resources/templates/list", "resourceTemplates")
-        return found, await self.every("prompts/list", "prompts") if prompts else []
-
-    async def call(self, tool: Definition, arguments: Json, key: str | None) -> Content:
-        headers: Mapping[str, str] = {}
-        if self.channel.version == MODERN:
-            headers = self.channel.mirrored(tool, arguments)
-        params = {"name": tool.name, "arguments": arguments}
-        return results.content(await self.ask("tools/call", params, headers))
-
-
 @dataclass
 class Dialler:
     """Opens links on one event loop. They share its HTTP connections, which hold no credential."""
@@ -71,35 +53,56 @@ class Dialler:
 
     async def open(self, own: Credentials) -> Link:
         server, headers = self.server, self.server.headers | own.headers
-        channel: Channel
+        if server.command:
+            return await self._start(server.command, server.env | own.env)
         if server.openapi:
             from callgate.gateway.rest import RestLink
 
-            return RestLink(self._http, headers, server.openapi, self.folder)
-        if server.command:
-            command = [_home(each) for each in (server.command, *server.args)]
-            child = Child(command, server.env | own.env, self.folder / _home(server.cwd or ""))
-            channel = Stdio(self.name, self.on_change, child, self.most_bytes)
-        elif server.type == "sse":
-            from callgate.gateway.sse import Sse
+            return RestLink(self._http, headers, server, self.folder)
+        from callgate.gateway.sse import Sse
+        from callgate.gateway.streamable import Streamable
 
-            channel = Sse(self.name, self.on_change, self._http, headers)
-        else:
-            from callgate.gateway.streamable import Streamable
-
-            channel = Streamable(self.name, self.on_change, self._http, headers)
-        link = McpLink(channel)
+        way = self.name, self.on_change, self._http, headers
         try:
-            await channel.open()
-            await link.greet()
-        except BaseException:
-            await link.close()
-            raise
-        return link
+            return await _greeted(Sse(*way) if server.type == "sse" else Streamable(*way))
+        except Refusal as refusal:
+            if server.type or isinstance(refusal, Denied | Limited):
+                raise
+            try:  # A server on the older transport turns a POST away.
+                return await _greeted(Sse(*way))
+            except Unreachable:
+                raise refusal from None
+
+    async def _start(self, program: str, env: dict[str, str]) -> Link:
+        words, cwd = [program, *self.server.args], self.folder / _home(self.server.cwd or "")
+        if not cwd.is_dir():
+            raise Unreachable(f"its cwd, {cwd}, is not a folder")
+        if words == [program] and not (which(program) or (cwd / _home(program)).exists()):
+            words = shlex.split(program)  # Some clients take the whole command line here.
+        try:
+            child = Child([*map(_home, words)], env, cwd)
+        except OSError as error:
+            raise Unreachable(f"{words[0]} cannot be run: {error.strerror or error}") from None
+        try:
+            return await _greeted(Stdio(self.name, self.on_change, child, self.most_bytes))
+        except (CutOff, Forgotten):
+            status = child.process.returncode
+            raise Unreachable(f"{words[0]} ended with status {status} before it answered") from None
 
     async def close(self) -> None:
         if "_http" in self.__dict__:
             await self._http.close()
+
+
+async def _greeted(channel: Channel) -> Client:
+    client = Client(channel)
+    try:
+        await channel.open()
+        await client.greet()
+    except BaseException:
+        await client.close()
+        raise
+    return client
 
 
 def _home(text: str) -> str:

@@ -23,8 +23,9 @@ from callgate.core.gate import Gate
 from callgate.core.text import label
 from callgate.core.tool import Tool
 from callgate.gateway import pins, tools
+from callgate.gateway.client import Client
 from callgate.gateway.faults import CutOff, Forgotten, Unproven, Unreachable
-from callgate.gateway.links import Dialler, Link, McpLink
+from callgate.gateway.links import Dialler, Link
 from callgate.gateway.pins import Change, Definition
 from callgate.gateway.pool import Pool
 from callgate.gateway.rpc import log
@@ -290,7 +291,7 @@ class Mount:
 
     async def _relay_others(self, link: Link | None) -> None:
         """Resources and prompts. A fault here leaves the tools alone."""
-        if not isinstance(link, McpLink):
+        if not isinstance(link, Client):
             return
         try:
             async with asyncio.timeout(_LIST_SECONDS):

@@ -4,6 +4,7 @@ import copy
 import re
 from collections.abc import Collection, Iterable, Mapping, Set
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from callgate.core.errors import DefinitionError, Invalid
@@ -25,21 +26,40 @@ _KEYWORDS = (
     *("items", "prefixItems", "contains", "properties", "additionalProperties"),
     *("patternProperties", "dependentRequired", "if", "then", "else"),
 )
+# JSON Schema applies each of these to one type only, and lets any other value through.
+_SPEAKS_OF = {
+    "string": {"pattern", "format", "minLength", "maxLength"},
+    "number": {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"},
+    "array": {"items", "prefixItems", "contains", "minItems", "maxItems", "uniqueItems"},
+    "object": {"properties", "additionalProperties", "required", "propertyNames"},
+}
+_UP = r"(^|[/\\])(\.|%2[eE]){2}([/\\?#;]|%2[fF]|%5[cC]|$)"
 _PROSE = ("description", "title", "examples")
 
 
 def usable(schema: Any, *, formats: bool = True) -> Json:
-    """A copy without the patterns that need backtracking. The upstream still enforces those."""
-    own: Json = copy.deepcopy(schema) if isinstance(schema, dict) else {}
-    for node in every_node(own):
-        if not formats:
-            node.pop("format", None)
-        if isinstance(pattern := node.get("pattern"), str):
-            try:
-                compile_schema({"pattern": pattern}, "")
-            except DefinitionError:
-                del node["pattern"]
-    return own
+    """Without the patterns that need backtracking. The upstream still enforces those."""
+
+    def unwanted(root: Json) -> list[tuple[Json, str]]:
+        nodes = every_node(root)
+        found = [(node, "format") for node in nodes if not formats and "format" in node]
+        patterned = (node for node in nodes if isinstance(node.get("pattern"), str))
+        return found + [(node, "pattern") for node in patterned if not _is_safe(node["pattern"])]
+
+    if not isinstance(schema, dict):
+        return {}
+    if unwanted(schema):
+        for node, key in unwanted(schema := copy.deepcopy(schema)):
+            del node[key]
+    return schema  # type: ignore[no-any-return]
+
+
+@lru_cache(maxsize=4096)
+def _is_safe(pattern: str) -> bool:
+    with suppress(DefinitionError):
+        compile_schema({"pattern": pattern}, "")
+        return True
+    return False
 
 
 def places(definition: Json) -> dict[str, list[Path]]:
@@ -61,6 +81,14 @@ def places(definition: Json) -> dict[str, list[Path]]:
             if name != parameter["name"]:
                 found[parameter["name"]].append((name,))
     return found
+
+
+def buried(schema: Json, names: Iterable[str]) -> str | None:
+    """One of the names that the schema has somewhere, however deep."""
+    top = Place.top(schema)
+    return next(
+        (n for n in names if any(n in each.get("properties", ()) for each in top.below)), None
+    )
 
 
 def check_keywords(narrow: Mapping[str, Any], where: str) -> None:
@@ -94,6 +122,7 @@ def narrowed(
                 raise DefinitionError(f'{tool}: "{name}" is required. Bind it, do not hide it.')
             hidden.add(path)
             continue
+        rule = _as_meant(rule, top.at(path), f"{tool}, in {'.'.join(path)}")
         name, old = path[0], properties.get(path[0], True)
         old = old if isinstance(old, dict) else {} if old else {"not": {}}
         # Left out, it would get the upstream's default, which must then keep to the rule too.
@@ -126,6 +155,33 @@ def narrowed(
             if "const" in node:
                 node["enum"] = [node.pop("const")]
     return own
+
+
+def _as_meant(rule: Any, place: Place, where: str) -> Any:
+    """`maximum = 50` is not meant to let null or "1000" by, nor `items` a list of none.
+
+    To a server, null and an empty list often mean no limit or no filter.
+    """
+    if not isinstance(rule, dict):
+        return rule
+    rule = dict(rule)
+    if "items" in rule:
+        rule = {"minItems": 1} | rule | {"items": _as_meant(rule["items"], place[0], where)}
+    if "/" in rule.get("pattern", ""):  # It is for a path or a URL, which .. would lead out of.
+        rule["allOf"] = [*rule.get("allOf", ()), {"not": {"type": "string", "pattern": _UP}}]
+    if fields := rule.get("properties"):
+        rule["properties"] = {name: _as_meant(fields[name], place[name], where) for name in fields}
+    meant = [kind for kind, keywords in _SPEAKS_OF.items() if keywords & rule.keys()]
+    if not meant or "type" in rule:
+        return rule
+    theirs = {"number" if each == "integer" else each for each in place.types}
+    if theirs and theirs.isdisjoint(meant):
+        raise DefinitionError(
+            f"{where}: narrow has keywords for a {meant[0]}, and it is a {min(theirs)}. "
+            "For the members of an array, put them under items."
+        )
+    is_implied = theirs <= {*meant} and place.nodes and all("type" in n for n in place.nodes)
+    return rule if is_implied else {"type": meant if meant[1:] else meant[0]} | rule
 
 
 def _both(old: Json, rule: Json) -> Json:

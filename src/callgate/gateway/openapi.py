@@ -2,13 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Iterator, Set
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
 from callgate.core.errors import needs_extra
 from callgate.core.schema import every_node
 from callgate.gateway.rpc import Json, decode, encode
+from callgate.gateway.settings import HEADER_NAME
 
 with needs_extra("mcp"):
     import yaml
@@ -17,11 +19,13 @@ JSON, FORM, TEXT = "application/json", "application/x-www-form-urlencoded", "tex
 PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
 _METHODS = ("get", "head", "post", "put", "patch", "delete")
 _NOT_FOR_MODELS = re.compile(
-    r"accept.*|authorization|connection|content-.*|cookie|forwarded|host|idempotency-key|proxy-.*"
-    r"|te|transfer-encoding|upgrade|x-forwarded-.*|x-(http-)?method.*|x-(original|rewrite)-url"
+    r"accept(-charset|-encoding)?|authorization|connection|content-.*|cookie|expect|forwarded|host"
+    r"|idempotency-key|proxy-.*|te|transfer-encoding|upgrade|x-forwarded-.*|x-(http-)?method.*"
+    r"|x-(original|rewrite)-url"
 )
 _NOT_JSON_SCHEMA = ("example", "xml", "externalDocs", "discriminator", "$schema", "$id")
 _ONLY_FIELDS = {"type", "properties", "required", "additionalProperties", "title", "description"}
+_BESIDE_NULL = ("title", "description", "default", "readOnly", "writeOnly")
 _MOST_VALUES = 5_000_000
 
 
@@ -66,9 +70,16 @@ def _from_yaml(text: str) -> Any:
     return decode(encode(document))
 
 
-def definitions(document: Json, own_headers: Collection[str]) -> list[Json]:
-    """One for each operation. One that cannot be a tool has the reason in `http.unusable`."""
-    reader, found = _Reader(document, own_headers), []
+def definitions(document: Json, ours: Set[tuple[str, str]]) -> list[Json]:
+    """One for each operation. One that cannot be a tool has the reason in `http.unusable`.
+
+    `ours` are the parameters that the settings fill, by place and lower-case name.
+    """
+    reader = _Reader(document, ours)
+    found: list[tuple[Json, str]] = [
+        ({"name": _identifier(path), "http": {"unusable": reason}}, "path")
+        for path, reason in reader.unread.items()
+    ]
     for path, item in reader.paths.items():
         for method in (each for each in _METHODS if isinstance(item.get(each), dict)):
             words = _identifier(f"{method} {path}")
@@ -92,8 +103,10 @@ def _identifier(text: str) -> str:
 
 
 class _Reader:
-    def __init__(self, document: Json, own_headers: Collection[str]) -> None:
-        self._document, self._own_headers = document, own_headers
+    def __init__(self, document: Json, ours: Set[tuple[str, str]]) -> None:
+        self._document, self._ours = document, ours
+        self._reserved = {*ours, *_keys(document)}
+        self.unread: dict[str, str] = {}
         self._schemas: dict[str, tuple[Any, set[str]]] = {}
         self._names: dict[str, str] = {}
         self.paths: dict[str, Json] = {}
@@ -105,7 +118,7 @@ class _Reader:
                 try:
                     self.paths[path] = self._resolved(item)
                 except _Unsupported as reason:
-                    raise ValueError(f"{path}: {reason}") from None
+                    self.unread[path] = str(reason)
                 branch = self._tree
                 for step in path.split("/"):
                     branch = branch.setdefault("{" if "{" in step else step, {})
@@ -150,8 +163,6 @@ class _Reader:
             if each.get("required") or place == "path":
                 required.append(argument)
             style = "json" if "content" in each else each.get("style", _usual_style(place))
-            if place == "path" and style != "simple":
-                raise _Unsupported(f"its parameter {name} has the style {style}.")
             explode = each.get("explode", style == "form")
             parameters[argument] = {"in": place, "name": name, "style": style, "explode": explode}
         http: Json = {"method": method.upper(), "path": path, "parameters": parameters}
@@ -159,21 +170,27 @@ class _Reader:
             http["body"] = self._body(operation["requestBody"], properties, required)
         if rivals := self._rivals(path):
             http["rivals"] = rivals
+        if reserved := sorted(name for place, name in self._reserved if place == "query"):
+            http["reserved"] = reserved
         schema = {"type": "object", "properties": properties, "required": required}
         prose = [operation.get("summary"), operation.get("description")]
         return {
-            "description": "\n\n".join(dict.fromkeys(filter(None, prose))),
+            "description": "\n\n".join(dict.fromkeys(filter(None, prose)))
+            or f"{method.upper()} {path}",
             "inputSchema": self._with_definitions(schema | {"additionalProperties": False}),
             "annotations": {"readOnlyHint": method in ("get", "head")},
             "http": http,
         }
 
     def _is_for_models(self, place: str, name: str, parameter: Json) -> bool:
+        if (place, name.lower()) in self._reserved:
+            return False
         if place == "header":
-            return not (
-                name.lower() in self._own_headers or _NOT_FOR_MODELS.fullmatch(name.lower())
-            )
-        if place == "cookie" and parameter.get("required") and "cookie" not in self._own_headers:
+            if not re.fullmatch(HEADER_NAME, name):
+                raise _Unsupported(f"{name!r:.80} cannot be the name of a header.")
+            return not _NOT_FOR_MODELS.fullmatch(name.lower())
+        has_cookie = ("header", "cookie") in self._ours
+        if place == "cookie" and parameter.get("required") and not has_cookie:
             raise _Unsupported(f"it needs the cookie {name}. Set a Cookie in headers.")
         return place in ("path", "query")
 
@@ -209,7 +226,10 @@ class _Reader:
         return {"type": kind, "argument": argument}
 
     def _is_read_only(self, schema: Any) -> bool:
-        return isinstance(schema, dict) and schema.get("readOnly") is True
+        if not isinstance(schema, dict):
+            return False
+        target = self._at(schema["$ref"]) if "$ref" in schema else schema
+        return any(type(each) is dict and each.get("readOnly") is True for each in (schema, target))
 
     def _rivals(self, path: str) -> list[str]:
         """The other paths that an argument could turn this one into, such as /users/me."""
@@ -245,21 +265,42 @@ class _Reader:
     def _converted(self, schema: Any) -> tuple[Any, set[str]]:
         """As JSON Schema 2020-12, with the references that it makes."""
         own, references = decode(encode(schema)), set()
-        for node in every_node(own) if isinstance(own, dict) else ():
+        nodes = list(every_node(own)) if isinstance(own, dict) else []
+        for node in nodes:
             for key in [key for key in node if key in _NOT_JSON_SCHEMA or key.startswith("x-")]:
                 del node[key]
-            if "$ref" in node:
-                references.add(node["$ref"])
-                node["$ref"] = f"#/$defs/{self._name(node['$ref'])}"
+            if not isinstance(node.get("examples", []), list):  # Written as for a parameter.
+                del node["examples"]
             for strict, bound in ("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum"):
                 if isinstance(node.get(strict), bool) and node.pop(strict) and bound in node:
                     node[strict] = node.pop(bound)
             if isinstance(needed := node.pop("required", None), list):
                 fields = node.get("properties", {})
                 node["required"] = [n for n in needed if not self._is_read_only(fields.get(n))]
-            if node.pop("nullable", False) is True and isinstance(node.get("type"), str):
-                node["type"] = [node["type"], "null"]
+        for node in nodes:
+            if "$ref" in node:
+                references.add(node["$ref"])
+                node["$ref"] = f"#/$defs/{self._name(node['$ref'])}"
+            if node.pop("nullable", False) is True:
+                _allow_null(node)
         return own, references
+
+
+def _allow_null(node: Json) -> None:
+    """As authors mean `nullable`, also beside a reference or an enum."""
+    if isinstance(node.get("type"), str) and node.keys().isdisjoint(("$ref", "allOf", "enum")):
+        node["type"] = [node["type"], "null"]
+    else:
+        rules = {key: node.pop(key) for key in [*node] if key not in _BESIDE_NULL}
+        node["anyOf"] = [rules, {"type": "null"}]
+
+
+def _keys(document: Json) -> Iterator[tuple[str, str]]:
+    """Where the service takes an API key. Some list it as a parameter too."""
+    with suppress(AttributeError, LookupError, TypeError):
+        for scheme in document["components"]["securitySchemes"].values():
+            if scheme.get("type") == "apiKey" and scheme["in"] in ("header", "query"):
+                yield scheme["in"], scheme["name"].lower()
 
 
 def _literal(path: str) -> list[int]:

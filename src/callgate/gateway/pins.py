@@ -20,15 +20,13 @@ class Definition:
     """Equal to another if it is the same JSON, in whatever order."""
 
     text: str = field(compare=False)
+    data: Json = field(compare=False)
+    """Never changed: the operations of one document share their schemas."""
     memo: dict[Any, Any] = field(default_factory=dict, compare=False)
-    _sorted: str = field(init=False, repr=False)
+    digest: str = field(init=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "_sorted", json.dumps(self.data, sort_keys=True))
-
-    @cached_property
-    def data(self) -> Json:
-        return json.loads(self.text)  # type: ignore[no-any-return]
+        object.__setattr__(self, "digest", digest(json.dumps(self.data, sort_keys=True)))
 
     @cached_property
     def name(self) -> str:
@@ -54,7 +52,7 @@ class Change:
     @property
     def id(self) -> str:
         """Names this very definition, so that accepting it cannot accept a later one."""
-        return digest(self.server, self.offered._sorted)[:24]
+        return digest(self.server, self.offered.digest)[:24]
 
     @property
     def diff(self) -> str:
@@ -74,7 +72,7 @@ def offered(
             log.warning("%s lists a tool whose name cannot be used: %s", server, label(name))
         elif name not in found:
             kept = {key: tool[key] for key in _PINNED if tool.get(key) is not None}
-            found[name] = _reused(json.dumps(kept), known.get(name))
+            found[name] = _reused(json.dumps(kept), known.get(name), kept)
     return found
 
 
@@ -82,5 +80,5 @@ def stored(texts: Mapping[str, str], known: Mapping[str, Definition]) -> dict[st
     return {name: _reused(text, known.get(name)) for name, text in texts.items()}
 
 
-def _reused(text: str, known: Definition | None) -> Definition:
-    return known if known and known.text == text else Definition(text)
+def _reused(text: str, known: Definition | None, data: Json | None = None) -> Definition:
+    return known if known and known.text == text else Definition(text, data or json.loads(text))

@@ -1,19 +1,21 @@
 """One upstream's links on one event loop: opened on demand, never shared between credentials."""
 
 import asyncio
+import re
 from collections.abc import Hashable
 from contextvars import Context
 from inspect import isawaitable, iscoroutinefunction
 from time import monotonic
+from urllib.parse import unquote
 
 from callgate.core.caller import Caller
 from callgate.core.errors import Denied, Limited, Refusal
 from callgate.core.proposal import report
 from callgate.core.threads import in_thread
 from callgate.gateway import settings
-from callgate.gateway.faults import Unreachable
+from callgate.gateway.faults import Unproven, Unreachable
 from callgate.gateway.links import Dialler, Link
-from callgate.gateway.settings import Credentials
+from callgate.gateway.settings import Credentials, Server
 
 _OPEN_SECONDS = 120
 """Long enough for `npx` to download a server. A call gives up sooner, at its own deadline."""
@@ -22,13 +24,20 @@ _IDLE_SECONDS = 600
 _MOST_PROCESSES = 64
 _MOST_SESSIONS = 4096
 _NONE = Credentials()
+_SECRET_NAME = re.compile("auth|cookie|credential|dsn|key|pass|secret|sig|token|ur[il]", re.I)
+_SECRET_CHARS = 8
 
 
 class Slot:
-    """A link, or the attempt to open it. `with slot:` keeps it from being closed as idle."""
+    """A link, or the attempt to open it.
+
+    `with slot:` keeps it from being closed as idle, and takes its credentials out of any error that
+    the model would read: services often quote the key that they did not like.
+    """
 
     def __init__(self, dialler: Dialler, credentials: Credentials) -> None:
         self.link: Link | None = None
+        self._server, self._credentials = dialler.server, credentials
         self.users, self.used = 0, monotonic()
         self.is_stuck = False
         """It has stopped answering, and is replaced as soon as no write could be cut off."""
@@ -61,14 +70,26 @@ class Slot:
         self.users += 1
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         self.users, self.used = self.users - 1, monotonic()
+        if isinstance(error, Refusal | Unproven):
+            for secret in _secrets(self._server, self._credentials):
+                error.args = (str(error).replace(secret, "[hidden]"),)
 
     async def close(self) -> None:
         self._opening.cancel()
         await asyncio.wait([self._opening])
         if self.link:
             await self.link.close()
+
+
+def _secrets(server: Server, own: Credentials) -> list[str]:
+    """Longest first. "Bearer abc" is also known by its last word."""
+    query = re.findall("[?&]([^=&]+)=([^&]*)", server.url or "")
+    tables = server.headers, server.env, own.headers, own.env, dict(query)
+    values = [value for each in tables for key, value in each.items() if _SECRET_NAME.search(key)]
+    forms = {form for each in values for form in (each, unquote(each), each.rpartition(" ")[2])}
+    return sorted((each for each in forms if len(each) >= _SECRET_CHARS), key=len, reverse=True)
 
 
 class Pool:

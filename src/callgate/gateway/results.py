@@ -89,4 +89,6 @@ def content(result: Json) -> Content:
         lines.append(encode(data).decode())
     if result.get("isError"):
         raise Reported("\n".join(lines) or "An error with no message.")
-    return Content("\n".join(lines), data, media.images)
+    return Content(
+        "\n".join(lines) if lines else "The service answered with no content.", data, media.images
+    )

@@ -1,7 +1,11 @@
 """JSON-RPC as an MCP client speaks it, apart from how the bytes travel.
 
-The SDK's client does not say whether a failed request had been sent, and that is the difference
-between a write that failed and one in doubt. So the gateway has a small client of its own.
+Why not the SDK's client (2.4)? Measured under this gate over HTTP, it raises a call's added time by
+1.7 to 2.3 times, which leaves the gateway short of twice as fast as FastMCP's proxy. It also reads
+a JSON answer of any size, fails a whole list for one malformed tool, and gives HTTP 401 and 502 as
+one error, though only the first proves that a write did not run. Stdio and the older HTTP transport
+each add less to this layer than an adapter to the SDK's would. The SDK's header rules and types and
+its HTTP library's event parser are used as they are.
 """
 
 import asyncio
@@ -53,8 +57,8 @@ def decode(data: bytes | bytearray | str) -> Any:
 class Channel(ABC):
     """One connection. A request raises RpcError, a Refusal, or one of `faults`."""
 
-    probes_first: bool
-    """Whether to try the newest revision before `initialize`."""
+    probes_first = False
+    """Whether to try the newest revision before `initialize`, which makes some old servers exit."""
 
     def __init__(self, name: str, on_change: Callable[[], None]) -> None:
         self.name, self.on_change = name, on_change
@@ -74,10 +78,6 @@ class Channel(ABC):
     @abstractmethod
     def tell(self, message: Json) -> "asyncio.Future[None] | None":
         """Sends what needs no answer, and never raises. A future says when it has arrived."""
-
-    @abstractmethod
-    async def listen(self) -> None:
-        """Takes a 2025 server's notifications, until the way that they come by ends."""
 
     @abstractmethod
     async def close(self) -> None: ...
@@ -105,6 +105,9 @@ class Channel(ABC):
         if not isinstance(result := response.get("result"), dict):
             raise RpcError(response.get("error"))
         return result
+
+    async def listen(self) -> None:  # noqa: B027
+        """Takes a 2025 server's notifications, if they come apart from its answers."""
 
     def mirrored(self, tool: "Definition", arguments: Json) -> Mapping[str, str]:
         """The headers in which a call must repeat some of its arguments."""

@@ -23,6 +23,7 @@ from callgate.core.ticket import Approval
 
 T = TypeVar("T", bound=BaseModel)
 Function = Callable[..., Any]
+HEADER_NAME = r"[A-Za-z0-9_!#$%&'*+.^`|~-]+"
 _FRAMING = ("host", "content-length", "transfer-encoding", "connection")
 
 
@@ -43,7 +44,7 @@ def _spelled(value: Any) -> Any:
     """A number or a path, where a process or a header can only take text."""
     if isinstance(value, bool):
         return str(value).lower()
-    return str(value) if isinstance(value, int | PurePath) else value
+    return str(value) if isinstance(value, int | float | PurePath) else value
 
 
 def _without_nul(text: str) -> str:
@@ -54,7 +55,7 @@ def _without_nul(text: str) -> str:
 
 def _headers(headers: dict[str, str]) -> dict[str, str]:
     for name, value in headers.items():
-        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or name.lower() in _FRAMING:
+        if not re.fullmatch(HEADER_NAME, name) or name.lower() in _FRAMING:
             raise ValueError(f'"{name:.80}" cannot be set as a header')
         if not (value.isascii() and value.strip().isprintable()):
             raise ValueError(f"the value of {name} must be one line of ASCII")

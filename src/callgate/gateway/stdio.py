@@ -9,8 +9,6 @@ from callgate.gateway.rpc import Channel, Json, encode
 
 
 class Stdio(Channel, asyncio.Protocol):
-    probes_first = False  # Some older servers exit on any first request but `initialize`.
-
     def __init__(self, name: str, on_change: Callable[[], None], child: Child, most: int) -> None:
         super().__init__(name, on_change)
         self._child, self._most = child, most
@@ -39,9 +37,6 @@ class Stdio(Channel, asyncio.Protocol):
     def tell(self, message: Json) -> None:
         if self._input and not self._input.is_closing():
             self._input.write(encode(message) + b"\n")
-
-    async def listen(self) -> None:
-        """The one stream carries notifications too."""
 
     def data_received(self, data: bytes) -> None:
         *ends, rest = data.split(b"\n")

@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import aclosing, suppress
+from dataclasses import dataclass
 
-from callgate.core.errors import Refusal, needs_extra
+from callgate.core.errors import Denied, Refusal, needs_extra
 from callgate.core.text import label
 from callgate.gateway import faults
 from callgate.gateway.faults import CutOff, Forgotten, Reported, Unproven, Unreachable
@@ -18,6 +19,14 @@ with needs_extra("mcp"):
 _POST = {"content-type": "application/json", "accept": f"application/json, {EVENTS}"}
 _BRIEF_SECONDS = 2
 _LINGER_SECONDS = 0.05
+
+
+@dataclass
+class _Mark:
+    """How far a stream of events has been read, and how long to wait before asking for more."""
+
+    id: str = ""
+    seconds: float = 1
 
 
 class Streamable(Channel):
@@ -57,17 +66,38 @@ class Streamable(Channel):
             sent["mcp-method"] = method
             if key := inbound.NAME_BEARING_METHODS.get(method):
                 sent["mcp-name"] = inbound.encode_header_value(request["params"][key])
-        url = self._url
         try:
-            async with self._http.send("POST", url, sent, encode(request)) as response:
-                if not self._follow(response):
-                    if method == "initialize":
-                        self._session = response.headers.get("mcp-session-id")
-                    return await self._answer(response, request["id"])
+            return await self._post(request, sent)
         except (Unreachable, CutOff):
             self.on_change()  # What comes back may be another release.
             raise
-        return await self.exchange(request, headers)
+
+    async def _post(self, request: Json, headers: Mapping[str, str]) -> Json:
+        mark = _Mark()
+        try:
+            async with self._http.send("POST", self._url, headers, encode(request)) as response:
+                if not self._follow(response):
+                    if request["method"] == "initialize":
+                        self._session = response.headers.get("mcp-session-id")
+                    return await self._answer(response, request["id"], mark)
+        except CutOff:
+            if not mark.id or self.version == MODERN:
+                raise
+            return await self._resumed(request["id"], mark)
+        return await self._post(request, headers)
+
+    async def _resumed(self, id: int, mark: _Mark) -> Json:
+        """A 2025 server may end a stream early, and keep the rest for us to fetch."""
+        with suppress(Unreachable):  # The request itself was sent, whatever becomes of these.
+            while self.is_open:
+                await asyncio.sleep(mark.seconds)
+                headers = self._headers() | {"last-event-id": mark.id}
+                async with self._http.send("GET", self._url, headers) as response:
+                    if response.status_code != 200:
+                        break
+                    if answer := await self._events(response, id, mark):
+                        return answer
+        raise CutOff
 
     def _follow(self, response: Response) -> bool:
         """Takes the redirect that adds or drops a final slash, and no other."""
@@ -80,10 +110,10 @@ class Streamable(Channel):
             self._url = moved
         return is_followed
 
-    async def _answer(self, response: Response, id: int) -> Json:
+    async def _answer(self, response: Response, id: int, mark: _Mark) -> Json:
         status = response.status_code
         if status == 200 and media_type(response) == EVENTS:
-            if answer := await self._events(response, id):
+            if answer := await self._events(response, id, mark):
                 return answer
             raise CutOff
         body = await self._http.read(response)
@@ -103,14 +133,19 @@ class Streamable(Channel):
             self.is_open, self._session = False, None
             return Forgotten("it has forgotten our session")
         if faults.is_unread(status):
-            refusal = Refusal(f"The service turned the request away (HTTP {status}).")
+            kind = Denied if status == 403 else Refusal
+            refusal = kind(f"The service turned the request away (HTTP {status}).")
             return faults.turned_away(status) or refusal
         log.warning("%s: HTTP %d: %s", self.name, status, label(body))
         return Reported(f"HTTP {status}.", passing=status >= 500)
 
-    async def _events(self, response: Response, id: int | None) -> Json | None:
+    async def _events(self, response: Response, id: int | None, mark: _Mark) -> Json | None:
         async with aclosing(self._http.events(response)) as events:
             async for event in events:
+                if event.id and event.id.isascii() and event.id.isprintable():
+                    mark.id = event.id.strip()
+                if event.retry is not None:
+                    mark.seconds = min(max(event.retry, 50), 10_000) / 1000
                 if (message := self.receive(event.data)) and id and message.get("id") == id:
                     # A stream that is read to its end leaves its connection fit for reuse.
                     with suppress(Exception):
@@ -138,7 +173,7 @@ class Streamable(Channel):
     async def listen(self) -> None:
         async with self._http.send("GET", self._url, self._headers()) as response:
             if response.status_code == 200:
-                await self._events(response, None)
+                await self._events(response, None, _Mark())
 
     async def close(self) -> None:
         self.is_open = False

@@ -1,21 +1,22 @@
 """Makes a gate's tool of an upstream's definition and the rules for it."""
 
 import dataclasses
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from callgate.core.arguments import from_schema
 from callgate.core.caller import Call, Caller
-from callgate.core.errors import DefinitionError, Denied, Invalid
+from callgate.core.errors import DefinitionError, Denied, Invalid, Retryable
 from callgate.core.limits import Limits
 from callgate.core.schema import Place, compile_schema
 from callgate.core.shaping import Content
+from callgate.core.ticket import UNATTENDED
 from callgate.core.tool import Step, Tool, define
 from callgate.gateway import narrowing
 from callgate.gateway.faults import Unproven, for_gate
 from callgate.gateway.pins import Definition
-from callgate.gateway.rpc import Json, log
+from callgate.gateway.rpc import Json, encode, log
 
 if TYPE_CHECKING:
     from callgate.gateway.mounts import Mount
@@ -25,35 +26,96 @@ _LATE_SECONDS = 300
 
 
 class Unusable(Exception):
-    """The upstream's definition is at fault, and not our settings."""
+    """This one definition cannot be offered safely. The server's other tools can."""
 
 
 def build(mount: "Mount", definition: Definition, options: dict[str, Any], limits: Limits) -> Tool:
-    name, data = options["name"], definition.data
-    kind, harmless = options.pop("kind"), options.pop("errors_change_nothing", False)
-    is_write, bind, narrow = kind == "write", options.pop("bind"), options.pop("narrow")
+    """Raises Unusable for a fault of the upstream's, and DefinitionError for one of ours."""
+    if mount.server.openapi and (reason := definition.data.get("http", {}).get("unusable")):
+        raise Unusable(reason)
+    with _their_fault():
+        theirs = narrowing.usable(definition.data.get("inputSchema"))
     try:
-        if reason := data.get("http", {}).get("unusable") if mount.server.openapi else None:
-            raise DefinitionError(reason)
-        theirs = narrowing.usable(data.get("inputSchema"))
-        upstream = from_schema(theirs, tool=name, limits=limits)
+        return _build(mount, definition, theirs, dict(options), limits)
+    except Exception:
+        with _their_fault():  # Only now, since compiling it is most of what a tool costs.
+            from_schema(theirs, tool=options["name"], limits=limits)
+        raise
+
+
+@contextmanager
+def _their_fault() -> Iterator[None]:
+    try:
+        yield
     except (DefinitionError, RecursionError) as error:
         raise Unusable(str(error)) from None
-    schema = options.get("schema", theirs)
-    places = narrowing.places(data | {"inputSchema": theirs}) if bind or narrow else {}
-    bound = {path: source for key, source in bind.items() for path in places.get(key, ())}
-    rules = [(path, rule) for key, rule in narrow for path in places.get(key, ())]
-    if bind or narrow:
-        schema = narrowing.narrowed(schema, rules, bound, name)
-    closed = [path for path in (*bound, *(at for at, rule in rules if rule is False)) if path[1:]]
-    top = Place.top(theirs)
-    is_altered = bool(bound) or "schema" in options
+
+
+def _build(
+    mount: "Mount", definition: Definition, theirs: Json, options: dict[str, Any], limits: Limits
+) -> Tool:
+    data, kind = definition.data, options.pop("kind")
+    is_write, harmless = kind == "write", options.pop("errors_change_nothing", False)
+    is_held = "output_schema" in options
+    options["schema"], complete = _guarded(data | {"inputSchema": theirs}, options, limits)
     patience = options.get("timeout", limits.timeout) + _LATE_SECONDS if is_write else None
     vet = _vetting(definition) if mount.server.openapi else None
 
+    async def ready(arguments: Json, call: Call) -> None:
+        full = complete(arguments, call)
+        if vet:
+            vet(full)
+        try:
+            await mount.run(call.caller, definition, None)
+        except Retryable:
+            if has_ticket:  # Any other meets an outage with its cache, retries and fallback.
+                raise
+
+    async def forward(arguments: Json, call: Call) -> Content:
+        full, key = complete(arguments, call), call.key if is_write else None
+        try:
+            content: Content = await mount.run(
+                call.caller, definition, lambda link: link.call(definition, full, key), patience
+            )
+        except Unproven as fault:
+            raise for_gate(fault, is_write=is_write, errors_change_nothing=harmless) from fault
+        if is_held and content.data is not None:  # Its text could say what the schema forbids.
+            return Content(encode(content.data).decode(), content.data)
+        return content
+
+    options.setdefault("description", str(data.get("description") or data.get("title") or ""))
+    if not is_held and (promised := _output_schema(data)):
+        options["output_schema"] = promised
+    if "invalidates" in options:
+        options["invalidates"] = [mount.local_name(each) for each in options["invalidates"]]
+    tool = define(forward, kind, options, limits)
+    has_ticket = is_write or tool.approval is not UNATTENDED
+    return dataclasses.replace(tool, ready=_step(ready)) if has_ticket or tool.cache else tool
+
+
+def _guarded(
+    data: Json, options: dict[str, Any], limits: Limits
+) -> tuple[Json, Callable[[Json, Call], Json]]:
+    """The model's schema, and the function that turns its arguments into the upstream's."""
+    name, theirs = options["name"], dict(data["inputSchema"])
+    bind, narrow = options.pop("bind"), options.pop("narrow")
+    schema: Json = options.get("schema", theirs)
+    if not (bind or narrow or "schema" in options):
+        return theirs, lambda arguments, call: arguments
+    upstream, top = from_schema(theirs, tool=name, limits=limits), Place.top(theirs)
+    places = narrowing.places(data)
+    if missed := narrowing.buried(theirs, sorted({*bind, *dict(narrow)} - places.keys())):
+        raise Unusable(
+            f'its "{missed}" is in an array or nested too deep for bind and narrow to reach. '
+            "To offer it unguarded, put the rule on the other tools only."
+        )
+    bound = {path: source for key, source in bind.items() for path in places.get(key, ())}
+    rules = [(path, rule) for key, rule in narrow for path in places.get(key, ())]
+    closed = [path for path in (*bound, *(at for at, rule in rules if rule is False)) if path[1:]]
+    is_altered = bool(bound) or "schema" in options
+
     def complete(arguments: Json, call: Call) -> Json:
-        if closed:
-            narrowing.refuse_fields(arguments, closed)
+        narrowing.refuse_fields(arguments, closed)
         if is_altered:
             arguments = _with_bound(arguments, bound, top, call)
             try:
@@ -63,31 +125,9 @@ def build(mount: "Mount", definition: Definition, options: dict[str, Any], limit
                     raise
                 log.warning("%s: with its bound arguments, the call is invalid: %s", name, error)
                 raise Invalid("With this user's details, the service cannot take it.") from None
-        if vet:
-            vet(arguments)
         return arguments
 
-    async def ready(arguments: Json, call: Call) -> None:
-        complete(arguments, call)
-        await mount.run(call.caller, definition, None)
-
-    async def forward(arguments: Json, call: Call) -> Content:
-        full, key = complete(arguments, call), call.key if is_write else None
-        try:
-            return await mount.run(  # type: ignore[no-any-return]
-                call.caller, definition, lambda link: link.call(definition, full, key), patience
-            )
-        except Unproven as fault:
-            raise for_gate(fault, is_write=is_write, errors_change_nothing=harmless) from fault
-
-    options["schema"] = schema
-    options.setdefault("description", str(data.get("description") or data.get("title") or ""))
-    if "output_schema" not in options and (promised := _output_schema(data)):
-        options["output_schema"] = promised
-    if "invalidates" in options:
-        options["invalidates"] = [mount.local_name(each) for each in options["invalidates"]]
-    tool = define(forward, kind, options, limits)
-    return dataclasses.replace(tool, ready=_step(ready))
+    return narrowing.narrowed(schema, rules, bound, name) if bind or narrow else schema, complete
 
 
 def _step(function: Callable[[Json, Call], Awaitable[None]]) -> Step:
@@ -95,7 +135,7 @@ def _step(function: Callable[[Json, Call], Awaitable[None]]) -> Step:
 
 
 def _vetting(definition: Definition) -> Callable[[Json], object]:
-    from callgate.gateway.rest import Operation
+    from callgate.gateway.operation import Operation
 
     return Operation.of(definition).parts
 

@@ -1,0 +1,92 @@
+"""Reads a desktop client's or an editor's JSON as if it were written in our own keys."""
+
+import json
+import re
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from callgate.gateway.rpc import Json
+
+_STRING = r'("(?:\\.|[^"\\])*+"?)'
+_COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[]}}])", re.DOTALL)
+_PROJECT_SETTINGS = (".cursor", ".gemini", ".roo", ".vscode", ".zed")
+_LONGEST_SECONDS = 3600
+# The client's own choices. Its approvals were given for its own prompts, so none carry over.
+_CLIENTS_OWN = (
+    *("autoApprove", "alwaysAllow", "trust", "name", "description", "icon", "$comment"),
+    *("_comment", "dev", "gallery", "keep_alive", "source", "version"),
+)
+_CLIENTS_WORDS = {
+    "serverUrl": "url",
+    "httpUrl": "url",
+    "transport": "type",
+    "transportType": "type",
+    "disabledTools": "exclude",
+    "excludeTools": "exclude",
+    "includeTools": "only",
+}
+
+
+def project(file: Path) -> Path:
+    """The folder that the file's paths start from. A file of the user's own has no project."""
+    folder = file.parent
+    is_below = folder.name in _PROJECT_SETTINGS and folder.parent != Path.home().resolve()
+    return folder.parent if is_below and file.suffix.lower() == ".json" else folder
+
+
+def parse(text: str, known: list[str]) -> Json:
+    """Raises ValueError. `known` are our top-level keys."""
+    for extra in _COMMENT, _LAST_COMMA:  # Editors allow both. Blanks keep the line numbers right.
+        text = extra.sub(lambda found: found[1] or re.sub(".", " ", found[0]), text)
+    if not isinstance(data := json.loads(text, object_pairs_hook=_once), dict):
+        raise ValueError('it must be an object with "mcpServers"')
+    if isinstance(inner := data.get("mcp"), dict) and "servers" in inner:
+        data = inner
+    for key in data.keys() & {"mcpServers", "context_servers"}:
+        if "servers" not in data:
+            data["servers"] = data.pop(key)
+    if isinstance(servers := data.get("servers"), dict):
+        data["servers"] = {name: _in_our_words(each) for name, each in servers.items()}
+    # The same file holds the client's preferences, so only near misses of our keys are mistakes.
+    return {k: v for k, v in data.items() if get_close_matches(k, [*known, "mcpServers"], 1, 0.8)}
+
+
+def _once(pairs: list[tuple[str, Any]]) -> Json:
+    found: Json = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f'the key "{key:.80}" appears twice')
+        found[key] = value
+    return found
+
+
+def _in_our_words(server: Any) -> Any:
+    if not isinstance(server, dict):
+        return server
+    ours: Json = {}
+    for key, value in server.items():
+        if key in _CLIENTS_OWN or value is None:
+            continue
+        is_only = key == "tools" and type(value) is list
+        word = "only" if is_only else _CLIENTS_WORDS.get(key, str(key))
+        if word == "exclude" and type(value) is type(ours.get(word)) is list:
+            value = ours.pop(word) + value
+        if word in ours and ours[word] != value:
+            raise ValueError(f'a server has "{key}" and another key that means "{word}"')
+        ours[word] = value
+    if isinstance(ours.get("enabled"), bool):
+        ours["disabled"] = not ours.pop("enabled") or ours.get("disabled", False)
+    if (kind := str(ours.get("type")).lower()) == "local" or kind.startswith("streamable"):
+        ours["type"] = "stdio" if kind == "local" else "http"
+    # Some clients count seconds, up to an hour, and the others milliseconds.
+    if type(timeout := ours.get("timeout")) is int and _LONGEST_SECONDS < timeout < 2**53:
+        ours["timeout"] = timeout / 1000
+    if isinstance(env := ours.get("env"), dict):
+        ours["env"] = {name: _braced(value) for name, value in env.items() if value is not None}
+    return ours
+
+
+def _braced(value: Any) -> Any:
+    return re.sub(r"\A\$([A-Z_][A-Z0-9_]*)\Z", r"${\1}", value) if type(value) is str else value

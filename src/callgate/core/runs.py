@@ -28,7 +28,7 @@ from callgate.core.loops import for_running_loop
 from callgate.core.proposal import Proposal, explain, is_fault, report
 from callgate.core.result import OK, Result
 from callgate.core.text import encodable
-from callgate.core.threads import after_fork
+from callgate.core.threads import after_fork, pool
 from callgate.core.ticket import State, Ticket
 from callgate.store import PATIENCE_SECONDS, Tx, policy
 from callgate.store.tickets import Ending
@@ -56,7 +56,7 @@ class Run:
         self._called = self._in_store = self._may_hold = False
         self._since = monotonic()
         self._next_beat = proposal.deadline - min(_BEAT_SECONDS, proposal.tool.timeout / 4)
-        self._noticed = False
+        self._noticed = self._has_returned = False
 
     def claim(self, tx: Tx, compare_and_set: Callable[[Tx], Ticket]) -> Ticket:
         ticket = compare_and_set(tx)
@@ -126,7 +126,7 @@ class Run:
             self._end(State.FAILED, explain(why, self.proposal.tool.name))
 
     def _returned(self, value: Any) -> None:
-        tool = self.proposal.tool
+        tool, self._has_returned = self.proposal.tool, True
         if tool.circuit:
             tool.circuit.leave(fault=False)
         try:
@@ -136,7 +136,10 @@ class Run:
                 return self._raised(error)
             reference = report(error, tool.name)
             result = Result(OK, f"Done, but the result cannot be shown (reference {reference}).")
-        self._end(State.DONE, result)
+        if tool.step.is_async and len(result.text) > self._gate.limits.result_chars:
+            pool.submit(lambda: self._end(State.DONE, result))  # Paging would hold up the loop.
+        else:
+            self._end(State.DONE, result)
 
     def _raised(self, error: BaseException) -> None:
         tool = self.proposal.tool
@@ -213,9 +216,9 @@ class Run:
             if store_is_slow and self._unanswered.acquire(blocking=False):
                 self._tell(StoreError("The store did not answer."))
         elif not self._called:
-            if overdue or (self.proposal.tool.step.is_async and self._local.loop.is_closed()):
+            if overdue or self._has_lost_its_loop:
                 self._call_off(Overdue())
-        elif self.proposal.tool.step.is_async and self._local.loop.is_closed():
+        elif self._has_lost_its_loop and not self._has_returned:
             self._raised(RuntimeError("The event loop was closed while the function ran."))
         elif now >= self._next_beat or (overdue and not self._noticed):
             self._beat(now, overdue)
@@ -241,12 +244,16 @@ class Run:
         self._gate.store.submit(still_running, done=told)
 
     @property
+    def _has_lost_its_loop(self) -> bool:
+        return self.proposal.tool.step.is_async and self._local.loop.is_closed()
+
+    @property
     def is_claiming(self) -> bool:
         return self._ticket is None and not self.answer.done()
 
     @property
     def is_unrecorded(self) -> bool:
-        return self._called and self._ending is not None
+        return self._has_returned or (self._called and self._ending is not None)
 
 
 class Runs:
@@ -287,7 +294,10 @@ class Runs:
                     self._watching = False
                     return
             for run in list(self.active.values()):
-                run.watch(monotonic())
+                try:
+                    run.watch(monotonic())
+                except Exception as error:  # The other runs still need their deadlines noticed.
+                    report(error, f"Watching ticket {run.proposal.key}")
 
     async def drain(self) -> None:
         """Waits until each run has ended or is in doubt."""

@@ -172,7 +172,7 @@ async def resume(
     except BaseException as error:
         if must_propagate(error):
             raise
-        refusal = explain(error, ticket.tool)
+        refusal = explain(error, ticket.tool, untrusted=tool.untrusted)
         text = refusal.text[: gate.limits.result_chars]
         refusal = msgspec.structs.replace(refusal, text=text, ticket=ticket.id)
         if ticket.state is State.IN_DOUBT:

@@ -1,5 +1,6 @@
 """The arguments that subcommands share, and how APP becomes a gate."""
 
+import os
 import sys
 from functools import reduce
 from importlib import import_module
@@ -27,6 +28,13 @@ def command() -> typer.Typer:
 
 def load_gate(app: str) -> Gate:
     """The gate that APP names. The attribute may also be a function that returns one."""
+    gate = _find(app)
+    if os.environ.get("CALLGATE_TELEMETRY") == "1":
+        import_module("callgate.telemetry").instrument(gate)
+    return gate
+
+
+def _find(app: str) -> Gate:
     if app.lower().endswith((".toml", ".json")):
         gate: Gate = import_module("callgate.gateway").load(app)
         return gate

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from importlib import import_module
 from types import MappingProxyType
 from typing import Any, Self, TypeVar, Unpack, overload
@@ -29,6 +29,7 @@ from callgate.store import Store, Tx, audit, locate, policy, ticket_rows
 from callgate.store.tickets import Tickets
 
 F = TypeVar("F", bound=Function)
+Run = Awaitable[Ticket | Result]
 _REASON_CHARS = 2000
 
 
@@ -70,6 +71,8 @@ class Gate:
         self.waiters = Waiters()
         self.session_class = Session
         """Telemetry puts a subclass here, so that it costs nothing when it is off."""
+        self.around_run: Callable[[Ticket, Run], Run] = lambda ticket, run: run
+        """Telemetry wraps the run of each approved ticket in a span."""
         self.memo: dict[Any, Any] = {}
         """For other layers to keep what they derive from this gate."""
         self.on_copy: list[Callable[[Gate], object]] = []

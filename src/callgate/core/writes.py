@@ -168,7 +168,7 @@ async def resume(
         text = f"Ticket {ticket.id} is approved, but {ticket.tool} is not available here now."
         return Result(Status.UNAVAILABLE, text, ticket=ticket.id)
     try:
-        outcome = await _run_approved(gate, ticket, patient)
+        outcome = await gate.around_run(ticket, _run_approved(gate, ticket, patient))
     except BaseException as error:
         if must_propagate(error):
             raise

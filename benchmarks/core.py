@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Literal
 
 from mcp.server.mcpserver import MCPServer
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
 from benchmarks.harness import Row, cpu_per_call, main, percentile
 from callgate import UNATTENDED, Caller, Denied, Gate
@@ -120,8 +120,10 @@ async def compare(gate: Gate) -> list[Row]:
 
     async def row(case, ours, theirs, at_once=1, status="ok"):
         assert (await ours()).status == status, case
-        mine = await cpu_per_call(ours, at_once=at_once, after=gate.audit_log.flush)
-        return Row(AREA, case, mine, await cpu_per_call(theirs, at_once=at_once), PEER)
+        # One full garbage collection would swamp a short round of the calls that build many models.
+        timing = {"at_once": at_once, "seconds": 0.8 if "000 nested" in case else 0.2}
+        mine = await cpu_per_call(ours, **timing, after=gate.audit_log.flush)
+        return Row(AREA, case, mine, await cpu_per_call(theirs, **timing), PEER)
 
     def pair(name, arguments, peer_name=None):
         return (
@@ -167,6 +169,14 @@ async def compare(gate: Gate) -> list[Row]:
                 pair("lookup", ORDER)[1],
             )
         )
+    # What no gate can save: the peer does little else, and we validate and audit as well.
+    build, many = TypeAdapter(list[Line]).validate_python, lines(1000)["lines"]
+
+    async def only_build():
+        build(many)
+
+    floor = await cpu_per_call(only_build, seconds=0.8)
+    rows.append(Row(AREA, "floor: pydantic alone builds the 1,000 nested models", floor))
     for status, name, given in [("invalid", "add", {"a": "x"}), ("unknown_tool", "lookups", ORDER)]:
         theirs = lambda name=name, given=given: refused(name, given)  # noqa: E731
         rows.append(await row(f"refused: {status}", pair(name, given)[0], theirs, status=status))

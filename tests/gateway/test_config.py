@@ -82,7 +82,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name, text):
         ('{"mcpservers": {}}', '"mcpservers"'),
         ('{"mcpServers": {"up": {"comand": "x"}}}', 'Did you mean "command"'),
         ('{"mcpServers": {"up": {"command": "x"}}, "limit": {}}', 'Did you mean "limits"'),
-        ('{"mcpServers": {"up": {}, "up": {}}}', '"up" appears twice'),
+        ('{"mcpServers": {"up": {}, "up": {}}}', 'duplicate key "up" at line 1'),
         ('{/* a\nb */ "mcpServers": {},\n,}', "not JSON.*line 3"),
         ('{"preferences": {}}', "names no server"),
         ('{"servers": {"up": {"url": "${input:url}"}}}', "input:url. is not an environment var"),

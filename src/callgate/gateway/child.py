@@ -2,7 +2,8 @@
 
 The child joins the process group of a warden: a shell that waits for the end of a pipe, which only
 we hold. When we close it, or the kernel does because we were killed, the warden ends the group.
-While it lives the group's id cannot be reused, so no signal can reach a stranger.
+While it lives the group's id cannot be reused, so no signal can reach a stranger. The SDK's stdio
+client ends its child only from cleanup code, which a killed process never runs.
 """
 
 import asyncio

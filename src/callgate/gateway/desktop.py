@@ -1,10 +1,11 @@
 """Reads a desktop client's or an editor's JSON as if it were written in our own keys."""
 
-import json
 import re
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
+
+import jiter
 
 from callgate.gateway.rpc import Json
 
@@ -40,7 +41,8 @@ def parse(text: str, known: list[str]) -> Json:
     """Raises ValueError. `known` are our top-level keys."""
     for extra in _COMMENT, _LAST_COMMA:  # Editors allow both. Blanks keep the line numbers right.
         text = extra.sub(lambda found: found[1] or re.sub(".", " ", found[0]), text)
-    if not isinstance(data := json.loads(text, object_pairs_hook=_once), dict):
+    data = jiter.from_json(text.encode(), catch_duplicate_keys=True, allow_inf_nan=False)
+    if not isinstance(data, dict):
         raise ValueError('it must be an object with "mcpServers"')
     if isinstance(inner := data.get("mcp"), dict) and "servers" in inner:
         data = inner
@@ -51,15 +53,6 @@ def parse(text: str, known: list[str]) -> Json:
         data["servers"] = {name: _in_our_words(each) for name, each in servers.items()}
     # The same file holds the client's preferences, so only near misses of our keys are mistakes.
     return {k: v for k, v in data.items() if get_close_matches(k, [*known, "mcpServers"], 1, 0.8)}
-
-
-def _once(pairs: list[tuple[str, Any]]) -> Json:
-    found: Json = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f'the key "{key:.80}" appears twice')
-        found[key] = value
-    return found
 
 
 def _in_our_words(server: Any) -> Any:

@@ -1,11 +1,11 @@
 """JSON-RPC as an MCP client speaks it, apart from how the bytes travel.
 
-Why not the SDK's client (2.4)? Measured under this gate over HTTP, it raises a call's added time by
-1.7 to 2.3 times, which leaves the gateway short of twice as fast as FastMCP's proxy. It also reads
-a JSON answer of any size, fails a whole list for one malformed tool, and gives HTTP 401 and 502 as
-one error, though only the first proves that a write did not run. Stdio and the older HTTP transport
-each add less to this layer than an adapter to the SDK's would. The SDK's header rules and types and
-its HTTP library's event parser are used as they are.
+Why not the SDK's client (2.4)? Under this gate, over HTTP, it made a call's added time 1.6 to 2.5
+times as long: only 1.2 to 1.9 times as fast as FastMCP's proxy, where the aim is 2. It also reads a
+JSON answer of any size, fails a whole list for one malformed tool, and gives HTTP 401 and 502 as
+the same error, though only one proves that a write did not run. Given this layer, stdio and the
+older HTTP transport are about 60 lines each. The SDK's header rules and resource types, and its
+HTTP library's event parser, are used as they are.
 """
 
 import asyncio

@@ -89,6 +89,44 @@ async def test_a_message_that_failed_does_not_stay(desk):
     assert (await agent.run(desk.session, "Again")).text == "3"
 
 
+async def interrupt(desk, text):
+    """Cancels a run while its first request is out. Gives what a kill would have left stored."""
+    asked = asyncio.Event()
+
+    async def hang(body, stream):
+        asked.set()
+        yield await asyncio.Future()
+
+    agent = Agent(ScriptedModel())
+    agent.models[0].send = hang
+    task = asyncio.create_task(agent.run(desk.session, text))
+    await asked.wait()
+    stored = await agent.history(desk.session)
+    task.cancel()
+    await asyncio.wait([task])
+    return stored
+
+
+@pytest.mark.parametrize("again", [False, True])
+async def test_a_message_outlives_a_run_that_is_killed_or_cancelled(desk, again):
+    assert await interrupt(desk, "Hello") == [Message("Hello")]
+    agent = Agent(script := ScriptedModel("Hi."))
+    run = await (agent.run(desk.session, "Hello") if again else agent.resume(desk.session))
+    assert (run.text, script.requests[0]["messages"]) == (
+        "Hi.",
+        [{"role": "user", "content": "Hello"}],
+    )
+
+
+@pytest.mark.parametrize(("status", "left"), [(503, [Message("Poison")]), (400, [])])
+async def test_an_unanswered_message_goes_only_if_the_request_is_refused(desk, status, left):
+    await interrupt(desk, "Poison")
+    agent = Agent(ScriptedModel(ModelError("No.", status)))
+    with pytest.raises(ModelError):
+        await agent.run(desk.session, "Well?")
+    assert await agent.history(desk.session) == left
+
+
 async def test_news_is_told_once_even_if_a_request_fails(desk):
     script = ScriptedModel(call("refund", amount=5), "Wait.", OSError(), "Refused.", "Bye.")
     agent = Agent(script)

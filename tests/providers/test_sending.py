@@ -8,10 +8,12 @@ import anthropic
 import openai
 import pytest
 from google import genai
+from google.oauth2.credentials import Credentials
 
 from callgate import Agent, DefinitionError
 from callgate.cli.models import load_model
 from callgate.providers import ModelError, anthropic_messages, gemini, openai_chat
+from callgate.providers.wire.contents import on_the_wire
 from tests.mock_providers import MODELS, Call, Outage, Reply
 from tests.providers.desk import CHAT, canned, model, provider
 
@@ -89,6 +91,61 @@ async def test_geminis_settings_go_where_it_wants_them():
         "labels": {"a_b": "c"},
         "serviceTier": "flex",
     }
+
+
+@pytest.mark.parametrize("cloud", [{"api_key": "k"}, {"project": "p", "location": "us-east1"}])
+async def test_gemini_is_asked_as_its_sdks_public_method_would_ask(cloud):
+    http, requests = canned(said("Hi"), said("Hi"))
+    if "project" in cloud:
+        cloud = cloud | {"vertexai": True, "credentials": Credentials("t")}
+    client = genai.Client(**cloud, http_options={"httpx_async_client": http})
+    settings = {"top_p": 0.5, "thinking_config": genai.types.ThinkingConfig(include_thoughts=True)}
+    asked = gemini.model("gemini-3-pro", client, extra_headers={"x-team": "a"}, **settings)
+    await asked.ask([], "Hello")
+    config = settings | {"http_options": {"headers": {"x-team": "a"}}}
+    await client.aio.models.generate_content(model="gemini-3-pro", contents="Hello", config=config)
+    named = ("authorization", "x-goog-api-key", "x-team")
+    ours, theirs = [
+        (r.url, list(map(r.headers.get, named)), on_the_wire(json.loads(r.content)))
+        for r in requests
+    ]
+    assert ours == theirs
+
+
+@pytest.mark.parametrize(
+    ("options", "settings", "seconds"),
+    [({}, {}, 600), ({"timeout": 7000}, {}, 7), ({"timeout": 7000}, {"timeout": 3}, 3)],
+)
+async def test_a_request_to_gemini_never_waits_for_ever(options, settings, seconds):
+    http, requests = canned(said("Hi"))
+    await gemini.model("gemini-3-pro", google(http, **options), **settings).ask([], "Hello")
+    assert requests[0].extensions["timeout"]["read"] == seconds
+    assert "timeout" not in requests[0].content.decode()
+
+
+async def test_claudes_settings_go_where_its_sdk_puts_them():
+    http, requests = canned(CLAUDE, CLAUDE)
+    client = anthropic.AsyncAnthropic(api_key="k", base_url="http://127.0.0.1", http_client=http)
+    settings = {"max_tokens": 9, "betas": ["a", "b"], "workspace_id": "w"}
+    settings |= {"metadata": anthropic.omit}
+    await anthropic_messages.model("claude-x", client, **settings).ask([], "Hello")
+    asked = [{"role": "user", "content": "Hello"}]
+    await client.beta.messages.create(model="claude-x", messages=asked, **settings)
+    named = ("anthropic-beta", "anthropic-workspace-id")
+    ours, theirs = [(r.url, [r.headers[n] for n in named], json.loads(r.content)) for r in requests]
+    assert ours == theirs
+
+
+async def test_a_reply_too_long_to_wait_for_is_streamed(mock):
+    await model(mock, "anthropic_messages", max_tokens=64_000).ask([], "Hello")
+    assert mock.requests[0].stream
+
+
+async def test_a_server_that_ignores_stream_is_still_understood():
+    client = openai.AsyncOpenAI(
+        api_key="k", base_url="http://127.0.0.1", http_client=canned(CHAT)[0]
+    )
+    assert (await openai_chat.model("m", client, stream=True).ask([], "Hello")).text == "Hi"
 
 
 async def test_a_gemini_turn_that_continues_is_read_as_one():

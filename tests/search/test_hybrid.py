@@ -6,7 +6,7 @@ from huggingface_hub import hf_hub_download
 
 from benchmarks import recall
 from callgate import DefinitionError, Limits
-from callgate.search import local, prepare
+from callgate.search import cache, local, prepare, ranking
 from tests.search.catalogues import ANN, SHOP, add, found, gate_of
 
 TOPICS = [("money", "refund"), ("rain", "weather"), ("letter", "email"), ("where",)]
@@ -77,6 +77,26 @@ async def test_another_model_never_gets_the_first_one_s_vectors():
     assert await found(gate_of(SHOP, embedder=Embedder(TOPICS[::-1])), "money", 1) == [
         "issue_refund"
     ]
+
+
+async def test_a_full_cache_drops_what_was_used_longest_ago(monkeypatch):
+    async def embedded(day, name):
+        monkeypatch.setattr(cache, "time", lambda: day * 86_400)
+        await prepare(gate_of({name: "Do it."}, embedder=(embedder := Embedder())))
+        return bool(embedder.tools())
+
+    monkeypatch.setattr(cache, "_MOST_KEPT", 2)
+    asked = [await embedded(day, name) for day, name in enumerate("abacab")]
+    assert asked == [True, True, False, True, False, True]
+
+
+async def test_a_large_catalogue_is_ranked_as_a_small_one_is(monkeypatch):
+    tools = {f"tool_{n}": f"Handle {' '.join(TOPICS[n % 3])} {n}." for n in range(60)}
+    gate = gate_of(tools | SHOP, embedder=Embedder())
+    whole = await found(gate, "money back", 5)
+    monkeypatch.setattr(ranking, "_CONTENDERS", 12)
+    assert await found(gate, "money back", 5) == whole
+    assert len(await found(gate, "money back", 100)) == len(gate.tools)
 
 
 async def test_a_broken_cache_costs_only_a_warning(cache_folder, caplog):

@@ -2,7 +2,7 @@
 
 A run takes a short lease and keeps renewing it, so other runs wait their turn, and one that was
 killed is in the way for seconds only. Every save is refused once another run has taken over.
-A step is saved before each of its writes starts, so a write that happened is never forgotten.
+The user's message is saved before the model is asked, and a step before each of its writes starts.
 """
 
 import asyncio
@@ -134,7 +134,7 @@ class Conversation:
             if result and result.ticket:
                 self._watch(call.name, result.ticket, result.status)
 
-    async def save(self, *, last: bool = False) -> None:
+    async def save(self, *, last: bool = False, durable: bool = True) -> None:
         if self._name is None:
             return
         entries = [self._storable(entry) for entry in self.entries[self._unchanged :]]
@@ -147,9 +147,10 @@ class Conversation:
             self._erasing,
         )
         lease = (self._name, self._holder, 0 if last else LEASE_SECONDS)
-        if not await self._session.gate.store.write(conversations.save, *lease, change):
+        store = self._session.gate.store
+        if not await store.write(conversations.save, *lease, change, durable=durable):
             raise Superseded
-        self._unchanged = len(self.entries) - 1  # The last step may get more results.
+        self._unchanged = max(len(self.entries) - 1, 0)  # The last step may get more results.
         if last:
             self._holder = ""
 

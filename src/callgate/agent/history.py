@@ -77,6 +77,13 @@ def ends_in_words(last: Entry, model: Model, prefix: str) -> bool:
     return isinstance(last, Step) and not last.calls and not _goes_back_whole(last, model, prefix)
 
 
+def answered(entries: list[Entry]) -> list[Entry]:
+    """Without the user's messages that a killed or cancelled run left with no step after them."""
+    last = max((n for n, each in enumerate(entries) if isinstance(each, Step)), default=-1)
+    notes = [each for each in entries[last + 1 :] if cast(Message, each).role == "note"]
+    return entries[: last + 1] + notes
+
+
 def _anew(call: ToolCall, id: str) -> ToolCall:
     return ToolCall(id, call.name, call.arguments, "", wire_name(call.name or "unnamed"), False)
 

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("callgate")
 _UNFORCED = ("auto", "none")
+_BAD_REQUEST = (400, 413, 422)
 _TOO_LONG = re.compile(
     r"context[ _](length|window|size)|(prompt|input) is too long|too many tokens"
     r"|exceeds the maximum number of tokens|maximum prompt length|request_too_large"
@@ -79,27 +80,33 @@ class Loop:
     async def go(self, text: str | None, tool_choice: str) -> Run:
         conversation, run = self._conversation, self._run
         await self._session.gate.start()
+        before = None
         try:
             await conversation.open()
+            await conversation.news()
+            before = list(conversation.entries), conversation.tools
             run.stop = await self._converse(text, tool_choice)
         except Superseded:
             run.stop = Stop.SUPERSEDED
-        except ModelError as error:
-            error.run = run
+        except Exception as error:
+            if isinstance(error, ModelError):
+                error.run = run
+            if before and not run.steps:
+                # The sender is told and can send it again, and it may be why the request failed.
+                entries, conversation.tools = before
+                if isinstance(error, ModelError) and error.status in _BAD_REQUEST:
+                    entries = history.answered(entries)
+                conversation.rewrite(entries)
             raise
         finally:
             run.pending = conversation.pending
-            # A message that no model answered is not kept: it may be why the request failed.
-            if not await conversation.close(save=run.steps > 0):
+            if not await conversation.close(save=bool(before) and run.stop is not Stop.IDLE):
                 run.stop = Stop.SUPERSEDED
         return run
 
     async def _converse(self, text: str | None, tool_choice: str) -> Stop:
         agent, conversation, run = self._agent, self._conversation, self._run
-        await conversation.news()
-        if text is not None:
-            conversation.add(Message(text))
-        elif not conversation.entries or _is_answered(conversation.entries[-1]):
+        if text is None and (not conversation.entries or _is_answered(conversation.entries[-1])):
             return Stop.IDLE
         if conversation.tools is None:
             named = tool_choice not in CHOICES and self._session.tool(tool_choice)
@@ -107,6 +114,11 @@ class Loop:
             conversation.tools = await listing.choose(
                 self._session, text or "", agent.select, pinned
             )
+        if text is not None:
+            # After a kill or a cancel, the same message may come again.
+            if conversation.entries[-1:] != [Message(text)]:
+                conversation.add(Message(text))
+            await conversation.save(durable=False)
         self._size = sum(map(history.size, conversation.entries))
         while run.steps < agent.max_steps:
             if agent.max_tokens is not None and run.usage.total >= agent.max_tokens:

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from callgate.providers.model import Model, split_settings
-from callgate.providers.sending import address, default_client, stainless
+from callgate.providers.sending import stainless
 from callgate.providers.turn import Api
 from callgate.providers.wire import messages
 
@@ -18,18 +18,29 @@ _since_4_5 = re.compile(r"claude-[a-z]+-(4-[5-9]\b|[5-9])").search
 _never_forced = re.compile(
     r"claude-((opus|sonnet)-5-[5-9]\b|(fable|mythos)-5-[1-9]\b|[a-z]+-[6-9])"
 ).search
+_HEADERS = {
+    "user_profile_id": "anthropic-user-profile-id",
+    "workspace_id": "anthropic-workspace-id",
+}
+_MOST_UNSTREAMED = 21_333  # The SDK expects a longer reply to outlast an idle connection.
 _SEARCH = {"type": "tool_search_tool_bm25_20251119", "name": "tool_search_tool_bm25"}
 
 
 def model(name: str, client: Any = None, **settings: Any) -> Model:
     """A model for an Agent. `client` is an `Anthropic` or `AsyncAnthropic`, or a cloud variant."""
-    client = client or default_client("anthropic", "anthropic", "AsyncAnthropic")
     recent = bool(_since_4_5(str(name)))
-    thinks = (settings.get("thinking") or {}).get("type") == "enabled"
+    thinking = settings.get("thinking")
+    thinks = isinstance(thinking, dict) and thinking.get("type") == "enabled"
     forced = not (thinks or _never_forced(str(name)))
     parts = split_settings(
         settings, native_output=recent, native_search=recent, forced_choice=forced
     )
-    where = address(getattr(client, "base_url", ""))
-    send = stainless(client, "anthropic", "/v1/messages", f"{name} at {where}", parts["fields"])
-    return Model(name, messages, send, where, search_tool=_SEARCH, **parts)
+    fields = parts["fields"]
+    headers = {header: fields.pop(key) for key, header in _HEADERS.items() if fields.get(key)}
+    if betas := fields.pop("betas", None):
+        headers["anthropic-beta"] = ",".join(betas)
+    if headers:
+        fields["extra_headers"] = headers | (fields.get("extra_headers") or {})
+    if isinstance(most := fields.get("max_tokens"), int) and most > _MOST_UNSTREAMED:
+        parts["stream"] = True
+    return stainless(name, messages, client, "/v1/messages", parts | {"search_tool": _SEARCH})

@@ -4,7 +4,7 @@ from typing import Any
 
 from callgate.providers.model import Model, merged, split_settings
 from callgate.providers.reply import Json
-from callgate.providers.sending import default_client, genai
+from callgate.providers.sending import default_client, genai, request_options
 from callgate.providers.turn import Api
 from callgate.providers.wire import contents
 
@@ -15,7 +15,8 @@ respond_sync = _api.respond_sync
 repair = _api.repair
 
 _TOP_LEVEL = {"generationConfig", "toolConfig", "safetySettings", "labels", "serviceTier"}
-_TOP_LEVEL |= {"cachedContent", "tools", "contents"}
+_TOP_LEVEL |= {"cachedContent", "tools", "contents", "systemInstruction", "store", "cacheControl"}
+_TOP_LEVEL |= {"modelArmorConfig", "outputConfig"}
 
 
 def model(name: str, client: Any = None, **settings: Any) -> Model:
@@ -23,6 +24,7 @@ def model(name: str, client: Any = None, **settings: Any) -> Model:
     client = client or default_client("gemini", "google.genai", "Client")
     recent = not contents.before_gemini_3(str(name))
     parts = split_settings(settings, native_output=recent)
+    send, where = genai(client, name, request_options(parts["fields"]))
     fields = contents.on_the_wire(parts["fields"])
     if "maxTokens" in fields:
         fields["maxOutputTokens"] = fields.pop("maxTokens")
@@ -33,5 +35,4 @@ def model(name: str, client: Any = None, **settings: Any) -> Model:
         config["functionCallingConfig"] = {"mode": "VALIDATED"}
     if recent and parts.get("server_tools"):
         config["includeServerSideToolInvocations"] = True
-    send, where = genai(client, name)
     return Model(name, contents, send, where, with_tools={"toolConfig": config or None}, **parts)

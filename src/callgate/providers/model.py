@@ -1,12 +1,12 @@
 """A model behind one of the four APIs, and one request to it."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import aclosing
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, Self, TypedDict, Unpack
 
 from msgspec import Raw
+from pydantic import BaseModel
 
 from callgate.core.blocking import twin
 from callgate.core.errors import DefinitionError
@@ -17,14 +17,22 @@ from callgate.providers.runner import resolve
 from callgate.providers.source import Events, read
 from callgate.providers.turn import ToolOptions
 from callgate.providers.wire import Format
-from callgate.providers.wire.reading import Reader
 from callgate.providers.wire.values import encode
 
 Send = Callable[[bytes, bool], Events]
 """Takes a request's body and whether to stream. Fails with ModelError."""
 CHOICES = ("auto", "required", "none")
 _MOST_CONTINUATIONS = 8
-_OURS = ("model", "messages", "input", "contents", "tools", "system", "instructions")
+_OURS: tuple[str, ...] = (
+    "model",
+    "messages",
+    "input",
+    "contents",
+    "tools",
+    "system",
+    "instructions",
+)
+_OURS += ("systemInstruction",)
 
 
 class Abilities(TypedDict, total=False):
@@ -127,16 +135,12 @@ class Model:
         self, request: Json, stream: bool, hear: Callable[[int, str | ToolCall], None] | None = None
     ) -> list[Reply]:
         reader = self.wire.reader()
-        return await read(self.wire, reader, self._events(reader, request, stream), hear)
-
-    async def _events(self, reader: Reader, request: Json, stream: bool) -> Events:
         for _ in range(_MOST_CONTINUATIONS):
             body = {k: v for k, v in (request | (reader.resume or {})).items() if v is not None}
-            async with aclosing(self.send(encode(body), stream)) as events:
-                async for event in events:
-                    yield event
+            replies = await read(self.wire, reader, self.send(encode(body), stream), hear)
             if not reader.resume:
-                return
+                break
+        return replies
 
     async def ask(
         self, tools: Sequence[Tool], text: str, *, instructions: str = "", tool_choice: str = "auto"
@@ -162,9 +166,21 @@ def merged(first: Json, second: Mapping[str, Any]) -> Json:
     return both
 
 
+def _plain(value: Any) -> Any:
+    """A setting may be written with the SDK's types, as it would be for the SDK."""
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json", by_alias=True, exclude_none=True)
+    return value
+
+
 def split_settings(settings: dict[str, Any], **guessed: Unpack[Abilities]) -> dict[str, Any]:
     """Sorts a `model` function's keywords into Model's arguments. The rest are request fields."""
-    fields = dict(settings)
+    absent = ("NotGiven", "Omit")  # The SDKs' marks for an argument that is left out.
+    fields = {k: _plain(v) for k, v in settings.items() if type(v).__name__ not in absent}
     options = {key: fields.pop(key) for key in ToolOptions.__annotations__ if key in fields}
     ours = (*Abilities.__annotations__, "server_tools", "stream")
     given = {key: fields.pop(key) for key in ours if key in fields}

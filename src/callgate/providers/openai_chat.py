@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from callgate.providers.model import Model, split_settings
-from callgate.providers.sending import address, default_client, stainless
+from callgate.providers.sending import stainless
 from callgate.providers.turn import Api
 from callgate.providers.wire import chat
 
@@ -19,13 +19,10 @@ _is_openai = re.compile(r"(ft:|openai/)?(gpt-(4o|4\.|[5-9])|o[1-9])").match
 
 def model(name: str, client: Any = None, **settings: Any) -> Model:
     """A model for an Agent. `client` is an `OpenAI` or `AsyncOpenAI`, or one of their variants."""
-    client = client or default_client("openai", "openai", "AsyncOpenAI")
     own = bool(_is_openai(str(name)))
     # On most other servers an output format stops the model from calling tools.
     parts = split_settings(settings, native_output=own)
     if own and "max_tokens" in (fields := parts["fields"]):
         fields["max_completion_tokens"] = fields.pop("max_tokens")
-    where = address(getattr(client, "base_url", ""))
-    path, who, security = "/chat/completions", f"{name} at {where}", {"bearer_auth": True}
-    send = stainless(client, "openai", path, who, parts["fields"], security=security)
-    return Model(name, chat, send, where, after_results=chat.after_results(str(name)), **parts)
+    parts["after_results"] = chat.after_results(str(name))
+    return stainless(name, chat, client, "/chat/completions", parts)

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from callgate.providers.model import Model, split_settings
-from callgate.providers.sending import address, default_client, stainless
+from callgate.providers.sending import stainless
 from callgate.providers.turn import Api
 from callgate.providers.wire import responses
 
@@ -19,11 +19,8 @@ _searches = re.compile(r"gpt-(5\.[4-9]|[6-9])(?!.*nano)").match
 
 def model(name: str, client: Any = None, **settings: Any) -> Model:
     """A model for an Agent. `client` is an `OpenAI` or `AsyncOpenAI`, or one of their variants."""
-    client = client or default_client("openai", "openai", "AsyncOpenAI")
     parts = split_settings(settings, native_search=bool(_searches(str(name))))
     if "max_tokens" in (fields := parts["fields"]):
         fields["max_output_tokens"] = fields.pop("max_tokens")
-    where = address(getattr(client, "base_url", ""))
-    who, security = f"{name} at {where}", {"bearer_auth": True}
-    send = stainless(client, "openai", "/responses", who, fields, security=security)
-    return Model(name, responses, send, where, search_tool={"type": "tool_search"}, **parts)
+    parts["search_tool"] = {"type": "tool_search"}
+    return stainless(name, responses, client, "/responses", parts)

@@ -34,6 +34,8 @@ class ToolCall(msgspec.Struct, frozen=True, gc=False):
     """The identity under which a write runs once."""
     wire_name: str = ""
     id_given: bool = True
+    parsed: bool = False
+    """Whether the arguments came as an object, so that their fractions have been floats."""
 
     def __repr__(self) -> str:
         return f"ToolCall({self.name!r}, {self.arguments[:300]!r}, id={self.id!r})"

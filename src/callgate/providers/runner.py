@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import jiter
+from msgspec import structs
 
 from callgate.core.arguments import canonical
 from callgate.core.errors import DefinitionError, StoreError
@@ -32,6 +33,7 @@ from callgate.providers.events import (
 )
 from callgate.providers.reply import Ending, Reply, ToolCall
 from callgate.providers.wire import Format, responses
+from callgate.providers.wire.reading import UNSTATED
 from callgate.providers.wire.values import argument_text
 from callgate.search import discovery
 
@@ -47,8 +49,7 @@ _SEARCHED = 5
 def resolve(offered: Offer, call: ToolCall) -> ToolCall:
     """A call under its tool's own name, with the dialect undone."""
     name = offered.tool_name(call.name)
-    arguments = offered.restore(name, call.arguments)
-    return ToolCall(call.id, name, arguments, call.key, call.wire_name, call.id_given)
+    return structs.replace(call, name=name, arguments=offered.restore(name, call.arguments))
 
 
 async def consult(function: Callable[[Any], Any], value: object) -> Any:
@@ -135,11 +136,13 @@ class Runner:
         lost, most = unrun.lost_turn(reply), self.session.gate.limits.calls_per_turn
         reads: list[tuple[int, ToolCall]] = []
         for position, call in enumerate(reply.calls):
-            if lost or position >= most:
-                self._refuse(position, call, lost or unrun.too_many(most))
-            elif self.allowed is not None and call.name not in self.allowed:
-                self._refuse(position, call, unrun.FORBIDDEN)
-            elif unrun.takes_ticket(self.session.tool(call.name)):
+            tool = self.session.tool(call.name)
+            if refusal := lost or (unrun.too_many(most) if position >= most else self._bar(call)):
+                self._refuse(position, call, refusal)
+            elif unrun.takes_ticket(tool) and reply.reason == UNSTATED:
+                log.warning("%s was not run. Give respond the whole response.", call.name)
+                self._refuse(position, call, unrun.NO_STOP)
+            elif unrun.takes_ticket(tool):
                 await self._together(reads)
                 reads.clear()
                 await self.drop_early()  # They would show the world as it was before this write.
@@ -161,9 +164,14 @@ class Runner:
         call = resolve(self.offered, call)
         if call.name == discovery.CALL and (tool := self.session.tool(call.name)) and tool.builtin:
             name, arguments = discovery.unwrap(call.name, call.arguments)
-            text = argument_text(arguments)
-            return ToolCall(call.id, name, text, call.key, call.wire_name, call.id_given)
+            return structs.replace(call, name=name, arguments=argument_text(arguments))
         return call
+
+    def _bar(self, call: ToolCall) -> Result | None:
+        """Why a call may not go to the gate, if it may not."""
+        if self.allowed is not None and call.name not in self.allowed:
+            return unrun.FORBIDDEN
+        return unrun.ROUNDED if unrun.may_be_rounded(self.session.tool(call.name), call) else None
 
     def _foresee(self, candidate: int, call: ToolCall) -> None:
         if unrun.takes_ticket(self.session.tool(call.name)):
@@ -173,11 +181,10 @@ class Runner:
 
     def _start_early(self, call: ToolCall) -> None:
         tool = self.session.tool(call.name)
-        if tool is None or unrun.takes_ticket(tool):
+        if tool is None or unrun.takes_ticket(tool) or self._bar(call):
             return
-        wanted = self.allowed is None or call.name in self.allowed
         has_room = len(self._early) < self.session.gate.limits.calls_per_turn
-        if wanted and has_room and (same := _meaning(call)) not in self._early:
+        if has_room and (same := _meaning(call)) not in self._early:
             self._early[same] = task = asyncio.create_task(self._call(call))
             self._tasks.append(task)
 

@@ -11,18 +11,22 @@ from contextlib import aclosing, contextmanager
 from functools import partial
 from importlib import import_module
 from typing import Any
+from urllib.parse import urlencode
 
 from callgate.core.errors import DefinitionError, needs_extra
 from callgate.core.threads import in_thread
-from callgate.providers.model import Send, merged
+from callgate.providers.model import Model, Send, merged
 from callgate.providers.reply import Json, ModelError
 from callgate.providers.source import Events, events_of
+from callgate.providers.wire import Format
 from callgate.providers.wire.reading import reported
 from callgate.providers.wire.values import decode, encode
 
 # Their cloud variants read the body to choose a URL, so those are given a dict.
 _TAKE_BYTES = ("OpenAI", "AsyncOpenAI", "Anthropic", "AsyncAnthropic")
 _NETWORK = {"APIError", "RequestError", "ClientError", "OSError", "JSONDecodeError"}
+_NETWORK |= {"TransportError", "RefreshError"}  # Google's credentials are fetched on the way.
+_TIMEOUT_SECONDS = 600  # As in the other two SDKs. Google's would wait for ever.
 _PER_REQUEST = {"extra_headers": "headers", "extra_query": "params", "timeout": "timeout"}
 
 
@@ -56,11 +60,17 @@ def _as_model_error(who: str) -> Iterator[None]:
         raise ModelError(f"The request to {who} failed: {said:.1000}", status) from error
 
 
-def stainless(client: Any, sdk: str, path: str, who: str, fields: Json, **options: Any) -> Send:
-    """Sends through an `openai` or `anthropic` client. Takes its own options out of `fields`."""
+def stainless(name: str, wire: Format, client: Any, path: str, parts: Json) -> Model:
+    """A model that sends through an `openai` or `anthropic` client. `parts` are its arguments."""
+    sdk = wire.API.partition("_")[0]
+    client = client or default_client(
+        sdk, sdk, "AsyncOpenAI" if sdk == "openai" else "AsyncAnthropic"
+    )
     if not any(each.__module__.startswith(f"{sdk}.") for each in type(client).__mro__):
         raise DefinitionError(f"client must come from the {sdk} package, not {client!r:.80}.")
-    options |= {name: fields.pop(key) for key, name in _PER_REQUEST.items() if key in fields}
+    options, where = request_options(parts["fields"]), address(client.base_url)
+    if sdk == "openai":
+        options["security"] = {"bearer_auth": True}  # Never the client's admin key.
     is_async = inspect.iscoroutinefunction(client.post)
     stream_class = getattr(sys.modules[sdk], "AsyncStream" if is_async else "Stream")[object]
     raw_response = import_module("httpx2").Response
@@ -76,36 +86,58 @@ def stainless(client: Any, sdk: str, path: str, who: str, fields: Json, **option
             stream_cls=stream_class,
             **({"content": body} if takes_bytes else {"body": decode(body)}),
         )
-        with _as_model_error(who):
+        with _as_model_error(f"{name} at {where}"):
             response = await (post() if is_async else in_thread(post))
             if not stream:
                 yield response.content
                 return
             try:
+                http = response.response
+                if http.headers.get("content-type", "").startswith("application/json"):
+                    # Some servers ignore `stream`, or do when there are tools.
+                    body = await (http.aread() if is_async else in_thread(http.read))
+                    if body.lstrip().startswith(b"{"):
+                        yield body
+                        return
                 async with aclosing(events_of(response)) as events:
                     async for event in events:
                         yield event
             finally:
                 await (response.close() if is_async else in_thread(response.close))
 
-    return send
+    return Model(name, wire, send, where, **parts)
 
 
-def genai(client: Any, name: str) -> tuple[Send, str]:
+def request_options(fields: Json) -> Json:
+    """Takes out of a model's fields those that are for the client, and not for the body."""
+    return {name: fields.pop(key) for key, name in _PER_REQUEST.items() if key in fields}
+
+
+def genai(client: Any, name: str, options: Json) -> tuple[Send, str]:
     """Sends through a `google.genai` client, which has no public way to post. Also its address."""
     if (api := getattr(client, "_api_client", None)) is None:
         raise DefinitionError(f"client must be a google.genai.Client, not {client!r:.80}.")
-    resource = import_module("google.genai._transformers").t_model(api, name)
-    where = address(api._http_options.base_url)
+    try:
+        resource = import_module("google.genai._transformers").t_model(api, name)
+        build, post, own = api._build_request, api._async_request, api._http_options
+    except (ImportError, AttributeError) as error:
+        raise DefinitionError(
+            f"This google-genai is not one that callgate knows ({error}). Install 3.12."
+        ) from error
+    where = address(own.base_url)
 
     async def send(body: bytes, stream: bool) -> Events:
-        api = client._api_client  # Held here, since a client that is collected closes its pool.
+        assert client  # Held here, since a client that is collected closes its pool.
         method = "streamGenerateContent?alt=sse" if stream else "generateContent"
-        request = api._build_request("post", f"{resource}:{method}", {})
+        request = build("post", f"{resource}:{method}", {})
+        request.headers |= options.get("headers") or {}
+        request.timeout = options.get("timeout") or request.timeout or _TIMEOUT_SECONDS
+        if query := options.get("params"):
+            request.url += f"{'&' if '?' in request.url else '?'}{urlencode(query)}"
         # Anything there already is the client's own `extra_body`.
         request.data = encode(merged(decode(body), request.data)) if request.data else body
         with _as_model_error(f"{name} at {where}"):
-            response = await api._async_request(request, stream=stream)
+            response = await post(request, stream=stream)
             if not stream:
                 yield response.response_stream[0]
                 return

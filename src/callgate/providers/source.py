@@ -1,5 +1,7 @@
 """Reads a response in any form that a user or an SDK may hold it."""
 
+import asyncio
+from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
 from contextlib import aclosing
 from typing import Any
@@ -13,7 +15,6 @@ from callgate.providers.wire.reading import Reader
 Events = AsyncGenerator[Any, None]
 _MOST_EVENTS = 2_000_000  # Several times the tokens that any model writes in a turn.
 _MALFORMED = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
-_END = object()
 
 
 async def events_of(response: object) -> Events:
@@ -27,15 +28,42 @@ async def events_of(response: object) -> Events:
         async for event in response:
             yield event
     elif isinstance(response, Iterable):
-        # A blocking stream is read on a thread, so that early reads go on meanwhile.
-        events = iter(response)
-        while (event := await in_thread(next, events, _END)) is not _END:
-            yield event
+        async with aclosing(_read_ahead(response)) as events:
+            async for event in events:
+                yield event
     else:
         raise TypeError(
             f"Expected a response or a stream of events, not {type(response).__name__}. "
             "Await the request, or enter its `with` block, first."
         )
+
+
+async def _read_ahead(stream: Iterable[object]) -> Events:
+    """A blocking stream is read on a thread, so that early reads go on meanwhile."""
+    loop, woken, wanted = asyncio.get_running_loop(), asyncio.Event(), True
+    ready: deque[object] = deque()
+
+    def pump() -> None:
+        for event in stream:
+            ready.append(event)
+            if not wanted:
+                return
+            if len(ready) == 1:  # Else the loop is awake, and waking it is most of the cost.
+                loop.call_soon_threadsafe(woken.set)
+
+    reading = in_thread(pump)
+    reading.add_done_callback(lambda _: woken.set())
+    try:
+        while ready or not reading.done():
+            await woken.wait()
+            woken.clear()
+            while ready:
+                yield ready.popleft()
+        reading.result()
+    finally:
+        wanted = False
+        if not reading.cancel():
+            reading.exception()  # Whoever stopped early has its own reason.
 
 
 async def read(
@@ -57,7 +85,7 @@ async def read(
                 except _MALFORMED as error:
                     raise _unreadable(wire, error) from error
                 for candidate, piece in pieces:
-                    if not isinstance(piece, str | ToolCall):
+                    if not isinstance(piece, (str, ToolCall)):
                         raise _unreadable(wire, TypeError(f"{piece!r:.80} is not text"))
                     if hear:
                         hear(candidate, piece)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
 
+import msgspec
 from msgspec.structs import replace
 
 from callgate.core.blocking import twin
@@ -103,7 +104,8 @@ class Api:
     ) -> list[Any]:
         """The request's `tools`: those that this caller may see, in this API's dialect."""
         offered = offer(session.tools(), self._wire.API, model=model, **options)
-        return list(map(dict, offered.definitions))  # Users add `cache_control` to their copy.
+        own: list[Any] = msgspec.json.decode(offered.encoded)  # The user's to change.
+        return own
 
     async def respond(
         self,
@@ -122,11 +124,12 @@ class Api:
         `into` is a history to extend with those messages, even if this is cancelled part way.
         """
         await session.gate.start()
-        wire = self._wire
+        wire, reader = self._wire, self._wire.reader()
+        reader.by_hand = isinstance(response, dict)
         offered = offer(session.tools(), wire.API)
         runner = Runner(session, wire, offered, speculate, on_event, on_confirm)
         try:
-            replies = await read(wire, wire.reader(), events_of(response), runner.hear)
+            replies = await read(wire, reader, events_of(response), runner.hear)
             reply = await runner.pick(replies, choose)
             await runner.prepare(reply)
             try:

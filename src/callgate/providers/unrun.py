@@ -1,10 +1,14 @@
 """The results of calls that did not run, or whose run was not seen to its end."""
 
+import re
+from contextlib import suppress
+from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from callgate.core.errors import StoreError
+from callgate.core.arguments import canonical
+from callgate.core.errors import Invalid, StoreError
 from callgate.core.masking import MASK
 from callgate.core.result import Result, Status
 from callgate.core.ticket import UNATTENDED
@@ -21,6 +25,17 @@ UNKNOWN = Result(
     Status.IN_DOUBT, "This call was interrupted and may have taken effect. Do not repeat it."
 )
 FORBIDDEN = Result(Status.DENIED, "Not run: this tool may not be used in this turn.")
+NO_STOP = Result(
+    Status.CANCELLED,
+    "Not run: the host passed on your message without its response, so it cannot tell whether "
+    "your turn was cut off.",
+)
+ROUNDED = Result(
+    Status.INVALID,
+    "Not run: a number has more than 15 digits, and may have been rounded on its way here. "
+    "Send it as a string if you can, or else tell the user. Do not round it yourself.",
+)
+_STRING_OR_FLOAT = re.compile(r'"(?:[^"\\]+|\\.)*+"|(\d++(?=[.e])[\d.e+-]+)')
 
 
 def takes_ticket(tool: Tool | None) -> bool:
@@ -38,6 +53,30 @@ def masked(session: "Session", call: ToolCall) -> ToolCall:
     if not tool.arguments.has_secrets:
         return call
     return replace(call, arguments=tool.arguments.masked(call.arguments).decode())
+
+
+def may_be_rounded(tool: Tool | None, call: ToolCall) -> bool:
+    """Whether a float that may have lost digits stands where the tool would keep them all."""
+    if tool is None or not call.parsed:
+        return False
+    if (longer := _STRING_OR_FLOAT.sub(_lengthened, call.arguments)) == call.arguments:
+        return False
+    # A digit far past what a float holds makes a difference only to a Decimal or an int.
+    outcomes = []
+    for text in (call.arguments, longer):
+        with suppress(Invalid):
+            outcomes.append(canonical(tool.arguments.parse(text)[1]))
+    return len(outcomes) == 1 or len(set(outcomes)) == 2
+
+
+def _lengthened(found: re.Match[str]) -> str:
+    if not found[1]:
+        return found[0]
+    number = Decimal(found[1])
+    if len(number.as_tuple().digits) <= 15 and number.adjusted() < 14:
+        return found[0]
+    whole, _, fraction = f"{number:f}".partition(".")
+    return f"{whole}.{fraction}{1:030}"
 
 
 def too_many(most: int) -> Result:

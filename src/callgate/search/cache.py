@@ -3,9 +3,10 @@
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
+from time import time
 
 import numpy as np
 from platformdirs import user_cache_path
@@ -14,9 +15,11 @@ from callgate.search.lexical import Floats
 
 FAULTS = (OSError, sqlite3.Error)
 _SAME_MODEL = 0.9995  # Hosted models do not repeat their last digits.
+_MOST_KEPT = 100_000  # About 200 MB for a small model.
 _TABLES = """
 CREATE TABLE IF NOT EXISTS models (id TEXT PRIMARY KEY, probe BLOB NOT NULL);
-CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS embeddings (key BLOB PRIMARY KEY, used INTEGER, vector BLOB NOT NULL);
+CREATE INDEX IF NOT EXISTS embeddings_by_use ON embeddings (used);
 """
 
 
@@ -37,19 +40,35 @@ def identify(probe: Floats) -> str | None:
 
 
 def load(model: str, texts: Iterable[str]) -> dict[str, Floats]:
-    found = {}
+    found, today = {}, _today()
     with _database() as database:
         for text in texts:
             key = _key(model, text)
-            for (vector,) in database.execute("SELECT vector FROM vectors WHERE key = ?", (key,)):
-                found[text] = _vector(vector)
+            query = "SELECT used, vector FROM embeddings WHERE key = ?"
+            if row := database.execute(query, (key,)).fetchone():
+                found[text] = _vector(row[1])
+                if row[0] != today:
+                    with suppress(sqlite3.OperationalError):  # A read-only cache still serves.
+                        database.execute(
+                            "UPDATE embeddings SET used = ? WHERE key = ?", (today, key)
+                        )
     return found
 
 
 def save(model: str, vectors: Mapping[str, Floats]) -> None:
-    rows = [(_key(model, text), vector.tobytes()) for text, vector in vectors.items()]
+    """Past the limit, those go that have not been used for longest."""
+    rows = [(_key(model, text), _today(), vector.tobytes()) for text, vector in vectors.items()]
     with _database() as database:
-        database.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?)", rows)
+        database.executemany("INSERT OR IGNORE INTO embeddings VALUES (?, ?, ?)", rows)
+        database.execute(
+            "DELETE FROM embeddings WHERE rowid IN "
+            "(SELECT rowid FROM embeddings ORDER BY used DESC, rowid DESC LIMIT -1 OFFSET ?)",
+            (_MOST_KEPT,),
+        )
+
+
+def _today() -> int:
+    return int(time() // 86_400)
 
 
 def _key(model: str, text: str) -> bytes:

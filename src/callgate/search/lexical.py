@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from callgate.core.errors import needs_extra
 from callgate.search.document import document
-from callgate.search.words import query_terms, tool_terms
+from callgate.search.words import Vocabulary, tool_terms
 
 with needs_extra("search"):
     import numpy as np
@@ -55,6 +55,7 @@ class Index:
             term: (rows[start:end].tobytes(), counts[start:end].tobytes(), end - start)
             for term, (start, end) in zip(vocabulary, spans, strict=True)
         }
+        self._in_query = Vocabulary(self._postings).in_query
 
     def scope(self, rows: Rows) -> Scope:
         damping = np.full(len(self._lengths), np.inf, np.float32)
@@ -65,18 +66,18 @@ class Index:
 
     def scores(self, query: str, scope: Scope) -> Floats:
         """A score for each row of the scope: 0 where nothing matches."""
-        worth, postings = query_terms(query), self._postings
-        terms = [term for term in worth if term in postings]
-        if not terms:
+        if not (worth := self._in_query(query)):
             return np.zeros(len(scope.rows))
-        packed_rows, packed_counts, sizes = zip(*map(postings.__getitem__, terms), strict=True)
+        packed_rows, packed_counts, sizes = zip(
+            *map(self._postings.__getitem__, worth), strict=True
+        )
         rows = np.frombuffer(b"".join(packed_rows), np.intp)
         counts = np.frombuffer(b"".join(packed_counts), np.float32)
         matches = counts / (counts + scope.damping.take(rows))
-        having = repeats = np.array(sizes)
+        having = repeats = np.fromiter(sizes, np.intp)
         if len(scope.rows) < len(scope.damping):
             having = np.add.reduceat(matches > 0, [0, *accumulate(sizes[:-1])], dtype=np.intp)
-        weights = scope.rarity.take(having) * list(map(worth.__getitem__, terms))
+        weights = scope.rarity.take(having) * np.fromiter(worth.values(), float)
         totals = np.bincount(rows, weights.repeat(repeats) * matches, len(scope.damping))
         return totals.take(scope.rows)  # type: ignore[return-value]
 

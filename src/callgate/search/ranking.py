@@ -25,9 +25,10 @@ log = logging.getLogger("callgate")
 
 _QUERY_CHARS = 2000
 _EMBEDDED_CHARS = 1000  # About what a small model reads.
+_SORTED_WHOLE = 128  # Up to here one sort is quicker than finding the cut first.
 _WORDS_WEIGHT = 0.7
 _WEAK_MATCH = 5  # Below this BM25 score even the best match is a stray word, and counts for less.
-_FEEDBACK_TOOLS, _FEEDBACK_WEIGHT = 3, 0.3
+_FEEDBACK_TOOLS, _FEEDBACK_WEIGHT, _CONTENDERS = 3, 0.3, 500
 
 
 async def search(session: "Session", query: str, k: int = 10) -> "list[Tool]":
@@ -149,7 +150,9 @@ def _cut(text: str, limit: int) -> str:
 
 def _best(scores: Floats, k: int) -> Rows:
     """The places of the `k` highest scores above 0. Ties go to the tool that came first."""
-    least = np.partition(scores, -k)[-k] if k < len(scores) else 0
+    if len(scores) <= max(k, _SORTED_WHOLE):
+        return (-scores).argsort(kind="stable")[: min(k, np.count_nonzero(scores))]
+    least = np.partition(scores, -k)[-k]
     (places,) = (scores >= least if least > 0 else scores > 0).nonzero()
     return places[(-scores[places]).argsort(kind="stable")[:k]]
 
@@ -172,13 +175,21 @@ async def _with_meaning(gate: "Gate", view: _View, query: str, words: Floats) ->
 def _blend(matrix: Floats, rows: Rows, vector: Floats, words: Floats) -> Floats:
     words = _WORDS_WEIGHT * words / (_WEAK_MATCH + words.max())
 
-    def scores(meaning: Floats) -> Floats:
-        # vecdot stays on this thread, where a matrix product would wake BLAS's spinning pool.
-        near: Floats = np.vecdot(matrix, meaning)[rows]
+    def blended(near: Floats) -> Floats:
         # Stretched, since models differ in how far apart their cosines lie, and kept above 0.
-        blended: Floats = words + (near - near.min()) / (np.ptp(near) or 1) + 1e-6
-        return blended
+        scores: Floats = words + (near - near.min()) / (np.ptp(near) or 1) + 1e-6
+        return scores
 
+    # vecdot stays on this thread, where a matrix product would wake BLAS's spinning pool.
+    near = np.vecdot(matrix, vector)[rows]
+    first = blended(near)
     # The best tools lend the query their wording, which draws in others that are like them.
-    leaders = rows[_best(scores(vector), _FEEDBACK_TOOLS)]
-    return scores(vector + _FEEDBACK_WEIGHT * matrix[leaders].mean(axis=0))
+    lent = _FEEDBACK_WEIGHT * matrix[rows[_best(first, _FEEDBACK_TOOLS)]].mean(axis=0)
+    if len(rows) <= 4 * _CONTENDERS:
+        return blended(near + np.vecdot(matrix, lent)[rows])
+    # Reading the whole matrix again would cost as much as all the rest, and move few tools.
+    contenders = _best(first, _CONTENDERS)
+    pull = np.vecdot(matrix[rows[contenders]], lent)
+    near += pull.min()
+    near[contenders] += pull - pull.min()
+    return blended(near)

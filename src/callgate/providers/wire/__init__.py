@@ -19,7 +19,8 @@ class Format(Protocol):
     BINDS_THINKING: bool
     """Whether a turn may be sent back whole only after the very prefix that produced it."""
 
-    def reader(self) -> Reader: ...
+    @property
+    def reader(self) -> type[Reader]: ...
 
     def decode(self, body: bytes | str, /) -> Json:
         """A response or an event. Arguments that came as JSON objects keep their exact text."""

@@ -10,7 +10,7 @@ from typing import Any
 from callgate.providers.reply import Ending, Json, Reply, ServerCall, ToolCall, Usage
 from callgate.providers.wire import Answered
 from callgate.providers.wire.fragments import Fragments
-from callgate.providers.wire.reading import DROPPED, Piece, Reader, count, reported
+from callgate.providers.wire.reading import DROPPED, UNSTATED, Piece, Reader, count, reported
 from callgate.providers.wire.values import argument_text, data_url, replayable, whole_text
 from callgate.providers.wire.values import decode as decode
 
@@ -24,7 +24,7 @@ is_mistral = re.compile(r"(^|/|-)(mi|mini|magi|code|dev)stral|(^|/|-)[mp]ixtral"
 
 _FINISHED = "stop tool_calls tool_call function_call tool_use end_turn eos eos_token stop_sequence"
 _ENDINGS = {  # Any other reason counts as a cut, such as `length` and `abort`.
-    **dict.fromkeys(_FINISHED.split(), Ending.DONE),
+    **dict.fromkeys([*_FINISHED.split(), UNSTATED], Ending.DONE),
     "content_filter": Ending.REFUSED,
     "refusal": Ending.REFUSED,
     "safety": Ending.REFUSED,
@@ -55,11 +55,13 @@ class _Reader(Reader):
         self._choices: dict[int, _Choice] = defaultdict(_Choice)
 
     def knows(self, event: Json) -> bool:
-        return "choices" in event or "chunk" in event or "error" in event
+        return any(map(event.get, ("choices", "chunk", "error"))) or _is_alone(event)
 
     def feed(self, event: Json) -> Iterable[Piece]:
         if event.get("type") == "chunk":  # From the SDK's `stream` helper.
             event = event["chunk"]
+        elif "role" in event and _is_alone(event):
+            event = {"choices": [{"message": event, "finish_reason": UNSTATED}]}
         if error := event.get("error"):
             if not isinstance(error, dict) or error.get("code") != REJECTED_CALL:
                 raise reported(error)
@@ -82,14 +84,13 @@ class _Reader(Reader):
                     pieces.append((number, text))
             if event.get("citations") or event.get("search_results"):
                 choice.server_calls["web"] = ServerCall("web_search")
-            if (reason := each.get("finish_reason")) or whole:
+            if (reason := each.get("finish_reason")) or (whole and not _is_assembled(each)):
                 # Some proxies follow the real reason with a plain "stop".
                 if choice.reason == DROPPED or _ENDINGS.get(choice.reason) is Ending.DONE:
                     choice.reason = (reason or "stop").lower()
             else:
                 for position, draft in choice.fragments.newly_complete():
-                    call = self.call(position, draft.id, draft.name, draft.arguments)
-                    pieces.append((number, call))
+                    pieces.append((number, self.call(position, *draft.parts)))
         return pieces
 
     def replies(self) -> list[Reply]:
@@ -97,7 +98,7 @@ class _Reader(Reader):
 
     def _reply(self, choice: _Choice) -> Reply:
         drafts = choice.fragments.drafts()
-        calls = self.calls((draft.id, draft.name, draft.arguments) for draft in drafts)
+        calls = self.calls(draft.parts for draft in drafts)
         text = whole_text("".join(map(_text_of, choice.content)))
         message: Json = {"role": "assistant", "content": text or None, **choice.extras}
         if not all(isinstance(part, str) for part in choice.content):
@@ -115,6 +116,18 @@ class _Reader(Reader):
         messages = [message] if text or calls else []
         served = list(choice.server_calls.values())
         return Reply(text, calls, stop, reason, messages, self.usage, self.model, served)
+
+
+def _is_alone(event: Json) -> bool:
+    """Whether this is a message without its response, and not one of Anthropic's."""
+    plain = "type" not in event and not isinstance(event.get("content"), list)
+    return plain and event.get("role") == "assistant"
+
+
+def _is_assembled(choice: Json) -> bool:
+    """Whether a message was put together from a stream. With no stop reason, that one was cut."""
+    message = choice["message"]
+    return "parsed" in message or any("index" in each for each in message.get("tool_calls") or ())
 
 
 def _take(choice: _Choice, key: str, value: Any, whole: bool) -> str:
@@ -184,8 +197,7 @@ def _call(call: ToolCall) -> Json:
     return {"id": call.id, "type": "function", "function": function}
 
 
-def reader() -> Reader:
-    return _Reader()
+reader = _Reader
 
 
 def results(answered: Answered, model: str) -> list[Json]:

@@ -12,10 +12,11 @@ from typing import Any
 import msgspec
 from pydantic.alias_generators import to_camel
 
-from callgate.providers.reply import Ending, Json, ModelError, Reply, ServerCall, ToolCall, Usage
+from callgate.providers.reply import Ending, Json, Reply, ServerCall, ToolCall, Usage
 from callgate.providers.wire import Answered, values
 from callgate.providers.wire.chat import UNSIGNED
-from callgate.providers.wire.reading import DROPPED, Piece, Reader, count, reported
+from callgate.providers.wire.partials import assembled
+from callgate.providers.wire.reading import DROPPED, UNSTATED, Piece, Reader, count, reported
 from callgate.providers.wire.values import argument_text, as_object, base64_of, whole_text
 
 API = "gemini"
@@ -25,6 +26,7 @@ BINDS_THINKING = False
 before_gemini_3 = re.compile(r"gemini-[12]\b").search
 _ENDINGS = {
     "STOP": Ending.DONE,
+    UNSTATED: Ending.DONE,
     "MAX_TOKENS": Ending.TRUNCATED,
     "CONTINUATION": Ending.TRUNCATED,
     DROPPED: Ending.TRUNCATED,
@@ -73,8 +75,12 @@ def decode(body: bytes | str) -> Json:
 def on_the_wire(value: Any) -> Any:
     """The SDK's dicts have snake-case keys, bytes, enums and None for what is absent."""
     if isinstance(value, dict):
-        pairs = ((to_camel(k) if "_" in k else k, v) for k, v in value.items() if v is not None)
-        return {key: each if key in _FREE_FORM else on_the_wire(each) for key, each in pairs}
+        wired = {}
+        for key, each in value.items():
+            if each is not None:
+                key = to_camel(key) if "_" in key else key
+                wired[key] = each if type(each) is str or key in _FREE_FORM else on_the_wire(each)
+        return wired
     if isinstance(value, list):
         return [on_the_wire(each) for each in value]
     if isinstance(value, bytes):
@@ -85,6 +91,8 @@ def on_the_wire(value: Any) -> Any:
 @dataclass(slots=True)
 class _Candidate:
     parts: list[Json] = field(default_factory=list)
+    pieces: list[Json] = field(default_factory=list)
+    """The parts of a call that is not yet complete."""
     announced: int = 0
     grounded: dict[str, ServerCall] = field(default_factory=dict)
     reason: str = DROPPED
@@ -97,10 +105,12 @@ class _Reader(Reader):
         self._earlier = Usage()
 
     def knows(self, event: Json) -> bool:
-        return any(map(event.get, ("candidates", "promptFeedback", "prompt_feedback")))
+        return any(map(event.get, ("candidates", "promptFeedback", "prompt_feedback", "parts")))
 
     def feed(self, event: Json) -> Iterable[Piece]:
         event = on_the_wire(event)
+        if "parts" in event:
+            event = {"candidates": [{"content": event, "finishReason": UNSTATED}]}
         if error := event.get("error"):
             raise reported(error)
         if self.resume:
@@ -120,14 +130,20 @@ class _Reader(Reader):
             candidate = self._candidates[number]
             if (reason := each.get("finishReason")) and reason != "FINISH_REASON_UNSPECIFIED":
                 candidate.reason = reason
+            elif self.by_hand and not used:  # One chunk of a stream would have its usage.
+                candidate.reason = "STOP"
             for part in each.get("content", {}).get("parts", ()):
-                candidate.parts.append(part)
                 if "functionCall" in part:
+                    candidate.pieces.append(part)
+                    if part["functionCall"].get("willContinue"):
+                        continue
+                    part, candidate.pieces = assembled(candidate.pieces), []
                     call = self.call(candidate.announced, *_parts(part))
                     candidate.announced += 1
                     pieces += [(number, call)] if candidate.reason == DROPPED else []
                 elif part.get("text") and not part.get("thought"):
                     pieces.append((number, part["text"]))
+                candidate.parts.append(part)
             for key, name in _GROUNDING.items():
                 if found := each.get(key):
                     asked = argument_text({"queries": found.get("webSearchQueries", [])})
@@ -141,13 +157,17 @@ class _Reader(Reader):
         return [self._reply(self._candidates[number]) for number in numbers]
 
     def _reply(self, candidate: _Candidate) -> Reply:
-        parts = _joined(candidate.parts)
+        parts = _joined(
+            candidate.parts + ([assembled(candidate.pieces)] if candidate.pieces else [])
+        )
         proposed = [part for part in parts if "functionCall" in part]
         calls = self.calls(map(_parts, proposed))
         for part, call in zip(proposed, calls, strict=True):
             part["functionCall"] = part["functionCall"] | _call(call)
         text = "".join(part.get("text", "") for part in parts if not part.get("thought"))
         stop = _ENDINGS.get(candidate.reason, Ending.REFUSED)
+        if stop is Ending.DONE and candidate.pieces:
+            stop = Ending.TRUNCATED
         messages: list[Json] = [{"role": "model", "parts": parts}] if parts else []
         served = list(filter(None, map(_server_call, parts)))
         served = served or list(candidate.grounded.values())
@@ -156,8 +176,6 @@ class _Reader(Reader):
 
 def _parts(part: Json) -> tuple[object, object, object]:
     call = part["functionCall"]
-    if call.get("partialArgs") or call.get("willContinue"):
-        raise ModelError("Turn streamFunctionCallArguments off: calls must arrive whole.", 400)
     return call.get("id"), call.get("name"), call.get("args")
 
 
@@ -197,8 +215,7 @@ def _call(call: ToolCall) -> Json:
     return _named(call) | {"args": as_object(call.arguments) or {}}
 
 
-def reader() -> Reader:
-    return _Reader()
+reader = _Reader
 
 
 def results(answered: Answered, model: str) -> list[Json]:

@@ -23,6 +23,8 @@ class Draft:
     pieces: list[str] = field(default_factory=list)
     extras: Json = field(default_factory=dict)
     closed: bool = False
+    parsed: object = None
+    """The arguments, from a server that sends them as an object."""
     follows: "Draft | None" = None
     """The call that had this slot and id before."""
     _depth: int = 0
@@ -32,6 +34,11 @@ class Draft:
     @property
     def arguments(self) -> str:
         return "".join(self.pieces)
+
+    @property
+    def parts(self) -> tuple[str, str, object]:
+        as_it_came = self.parsed if len(self.pieces) == 1 else None
+        return self.id, self.name, as_it_came or self.arguments
 
     @property
     def is_echo(self) -> bool:
@@ -80,8 +87,9 @@ class Fragments:
         if name != draft.name:
             draft.name += name
         if (arguments := function.get("arguments")) not in (None, ""):
-            text = arguments if isinstance(arguments, str) else argument_text(arguments)
-            (draft.pieces.append if whole else draft.extend)(text)
+            if not isinstance(arguments, str):
+                draft.parsed, arguments = arguments, argument_text(arguments)
+            (draft.pieces.append if whole else draft.extend)(arguments)
         draft.extras |= {k: v for k, v in fragment.items() if v and k not in _NOT_REPLAYED}
 
     def _continued(self, slot: object, given: str, name: str) -> Draft | None:

@@ -8,7 +8,7 @@ import msgspec
 
 from callgate.providers.reply import Ending, Json, Reply, ServerCall, ToolCall, Usage
 from callgate.providers.wire import Answered, values
-from callgate.providers.wire.reading import DROPPED, Piece, Reader, count, reported
+from callgate.providers.wire.reading import DROPPED, UNSTATED, Piece, Reader, count, reported
 from callgate.providers.wire.values import argument_text, as_object, base64_of, whole_text
 
 API = "anthropic_messages"
@@ -21,12 +21,14 @@ _ENDINGS = {
     "end_turn": Ending.DONE,
     "tool_use": Ending.DONE,
     "stop_sequence": Ending.DONE,
+    UNSTATED: Ending.DONE,
     "pause_turn": Ending.PAUSED,
     "compaction": Ending.PAUSED,
     "refusal": Ending.REFUSED,
     "schema_enforcement_failed": Ending.DISCARDED,
 }
 _JOINED = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
+_ALONE = {"role", "content"}
 _SERVER = ("server_tool_use", "mcp_tool_use")
 
 
@@ -85,9 +87,14 @@ class _Reader(Reader):
         elif kind in ("message_start", "message", None):
             message = event["message"] if kind == "message_start" else event
             self.id, self.model = message.get("id") or "", message.get("model") or ""
-            self._blocks = dict(enumerate(map(dict, message["content"] or ())))
+            content = message.get("content") or ()
+            content = [{"type": "text", "text": content}] if isinstance(content, str) else content
+            self._blocks = dict(enumerate(map(dict, content)))
             self._note(message, message.get("usage"))
             if kind != "message_start":
+                # What the SDK keeps of a stream that was cut has both keys, and half a call.
+                if self.by_hand and not message.keys() & {"stop_reason", "usage"}:
+                    self._reason = UNSTATED if message.keys() == _ALONE else "end_turn"
                 return [(0, _text(self._blocks.values()))]
         return ()
 
@@ -162,8 +169,7 @@ def _call(call: ToolCall) -> Json:
     return {"type": "tool_use", "id": call.id, "name": call.wire_name, "input": arguments}
 
 
-def reader() -> Reader:
-    return _Reader()
+reader = _Reader
 
 
 def results(answered: Answered, model: str) -> list[Json]:

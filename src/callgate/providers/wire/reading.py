@@ -8,6 +8,8 @@ from hashlib import blake2s
 from os import urandom
 from typing import Any
 
+from msgspec.structs import replace
+
 from callgate.providers.dialects import wire_name
 from callgate.providers.reply import Json, ModelError, Reply, ToolCall, Usage
 from callgate.providers.wire.values import argument_text, whole_text
@@ -16,6 +18,7 @@ Piece = tuple[int, str | ToolCall]
 """A candidate's number, and more of its text or the next of its calls to be complete."""
 
 DROPPED = "connection_closed"
+UNSTATED = "unstated"  # The reason of a message that came without its response.
 _LEGAL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}").fullmatch
 _CLIENT_ERRORS = ("invalid_request_error", "invalid_prompt", "context_length_exceeded")
 
@@ -44,6 +47,8 @@ class Reader(ABC):
         self.usage = Usage(requests=1)
         self.resume: Json | None = None
         """Set when the response goes on if the request is sent again with these fields."""
+        self.by_hand = False
+        """Set for a whole response in a plain dict, in which a missing stop is no sign of a cut."""
         self._salt = ""
 
     @abstractmethod
@@ -67,8 +72,9 @@ class Reader(ABC):
         if len(key) > 400 or not key.isprintable():
             key = blake2s(ascii(key).encode()).hexdigest()
         name = whole_text(str(name or ""))
-        text = argument_text(arguments)
-        return ToolCall(given or short_id(key), name, text, key, legal_name(name), bool(given))
+        text, parsed = argument_text(arguments), not isinstance(arguments, str)
+        wire_id = given or short_id(key)
+        return ToolCall(wire_id, name, text, key, legal_name(name), bool(given), parsed)
 
     def calls(self, parts: Iterable[tuple[object, object, object]]) -> list[ToolCall]:
         """Calls with distinct ids, from each one's id, name and arguments."""
@@ -76,8 +82,7 @@ class Reader(ABC):
         for position, part in enumerate(parts):
             call = self.call(position, *part)
             while call.id in calls:
-                fresh = short_id(call.key, call.id)
-                call = ToolCall(fresh, call.name, call.arguments, call.key, call.wire_name)
+                call = replace(call, id=short_id(call.key, call.id), id_given=True)
             calls[call.id] = call
         return list(calls.values())
 

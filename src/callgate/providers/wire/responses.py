@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from callgate.providers.reply import Ending, Json, Reply, ServerCall, ToolCall, Usage
+from callgate.providers.reply import Ending, Json, ModelError, Reply, ServerCall, ToolCall, Usage
 from callgate.providers.wire import Answered
-from callgate.providers.wire.reading import DROPPED, Piece, Reader, count, reported
+from callgate.providers.wire.reading import DROPPED, UNSTATED, Piece, Reader, count, reported
 from callgate.providers.wire.values import argument_text, data_url, replayable, whole_text
 from callgate.providers.wire.values import decode as decode
 
@@ -14,9 +14,10 @@ API = "openai_responses"
 HISTORY = "input"
 BINDS_THINKING = False
 
-_ENDINGS = {"completed": Ending.DONE, "content_filter": Ending.REFUSED}
+_ENDINGS = {"completed": Ending.DONE, UNSTATED: Ending.DONE, "content_filter": Ending.REFUSED}
 _FINAL = ("response.completed", "response.incomplete", "response.failed")
 _TEXT = ("response.output_text.delta", "response.refusal.delta")
+_ITEMS = ("message", "reasoning")
 _OPEN = ("incomplete", "in_progress")
 # The host declared these tools itself, so it answers them itself.
 _FOR_THE_HOST = frozenset(
@@ -35,7 +36,7 @@ class _Reader(Reader):
         self._reason = DROPPED
 
     def knows(self, event: Json) -> bool:
-        return "output" in event or "response" in event or "item" in event
+        return bool(event.keys() & {"output", "response", "item"}) or _is_item(event)
 
     def feed(self, event: Json) -> Iterable[Piece]:
         kind, index = event.get("type"), event.get("output_index") or 0
@@ -50,6 +51,9 @@ class _Reader(Reader):
             return self._newly_complete()
         elif kind == "error":
             raise reported(event.get("error") or event)
+        elif _is_item(event):  # A response's `output`, without the response.
+            self._items[index := len(self._items)], self._reason = event, UNSTATED
+            self._done.add(index)
         elif response := event if kind is None else event.get("response"):
             self.id = self.id or response.get("id") or ""
             self.model = self.model or response.get("model") or ""
@@ -72,6 +76,8 @@ class _Reader(Reader):
     def _finish(self, response: Json, *, whole: bool) -> list[Piece]:
         if error := response.get("error"):
             raise reported(error)
+        if response.get("status") in ("queued", "in_progress"):
+            raise ModelError("The response is still being made. Turn background mode off.", 400)
         # An item's own `done` event wins: the final copy has other encrypted content.
         output = response["output"] if whole else response.get("output") or ()
         if len(output) > len(self._done):
@@ -130,6 +136,11 @@ class _Reader(Reader):
         return None
 
 
+def _is_item(event: Json) -> bool:
+    kind = event.get("type") or ""
+    return (kind in _ITEMS or kind.endswith("_call")) and "stop_reason" not in event
+
+
 def _parts(item: Json) -> tuple[object, object, object]:
     return item.get("call_id"), item.get("name"), item.get("arguments")
 
@@ -158,8 +169,7 @@ def _call(call: ToolCall) -> Json:
     return named | {"arguments": replayable(call.arguments)}
 
 
-def reader() -> Reader:
-    return _Reader()
+reader = _Reader
 
 
 def results(answered: Answered, model: str) -> list[Json]:

@@ -2,8 +2,9 @@
 
 import asyncio
 from decimal import Decimal
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from callgate import UNATTENDED, Call, Caller, Denied, Gate, Image
 from callgate.mcp import ask, prompt, resource
@@ -50,7 +51,7 @@ def sample_gate(store=":memory:", **options):
         return {"id": caller.id, "roles": sorted(caller.roles), "tenant": caller.tenant}
 
     @gate.read
-    async def tree(count: int) -> list[Node]:
+    async def tree(count: Annotated[int, Field(le=100_000)]) -> list[Node]:
         return [Node(name=f"n{n}", children=[Node(name="leaf")]) for n in range(count)]
 
     @gate.read

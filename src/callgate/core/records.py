@@ -19,11 +19,10 @@ def readable(annotation: Any, twins: dict[type, type]) -> Any:
     cls = origin or annotation
     if cls in _COLLECTED:
         return types.GenericAlias(list, readable(members[0], twins) if members else Any)
-    if isinstance(cls, type) and not hasattr(cls, "__get_pydantic_core_schema__"):
-        if cls.__module__.partition(".")[0] == "numpy":
-            return Any
-        if origin is None and (issubclass(cls, msgspec.Struct) or hasattr(cls, "__attrs_attrs__")):
-            return twins.get(cls) or _twin(cls, twins)
+    if str(getattr(cls, "__module__", "")).partition(".")[0] == "numpy":  # Its aliases too.
+        return Any
+    if origin is None and _is_record(cls):
+        return twins.get(cls) or _twin(cls, twins)
     if origin is None or origin is Literal:
         return annotation
     count = 1 if origin is Annotated else len(members)
@@ -31,6 +30,12 @@ def readable(annotation: Any, twins: dict[type, type]) -> Any:
     if all(new is old for new, old in zip(changed, members, strict=True)):
         return annotation
     return (Union if origin is types.UnionType else origin)[changed]
+
+
+def _is_record(cls: Any) -> bool:
+    if not isinstance(cls, type) or hasattr(cls, "__get_pydantic_core_schema__"):
+        return False
+    return issubclass(cls, msgspec.Struct) or hasattr(cls, "__attrs_attrs__")
 
 
 def _twin(cls: Any, twins: dict[type, type]) -> type:

@@ -91,7 +91,7 @@ def _serve_http(app: str, host: str, port: int, given: dict[str, Any], access_lo
         base = f"http://{shown}:{listener.getsockname()[1]}"
 
         def announce() -> None:
-            _calm_the_collector()
+            _settle_memory()
             _say(f"Serving {gate.name} at {base}")
             parts = {
                 "MCP": settings.mcp and "/mcp",
@@ -127,17 +127,20 @@ def _serve_stdio(app: str, caller: Caller, given: dict[str, Any]) -> None:
         for stop in (signal.SIGTERM, signal.SIGINT):
             with suppress(NotImplementedError):
                 asyncio.get_running_loop().add_signal_handler(stop, pipes.end)
-        _calm_the_collector()
+        _settle_memory()
         await serve_stdio(gate, caller, settings, pipes, place)
 
     gate.store.database()
     asyncio.run(run())
 
 
-def _calm_the_collector() -> None:
-    """Or it walks all that was imported, and every request in flight, again and again."""
+def _settle_memory() -> None:
+    # Or the collector walks all that was imported, and each request in flight, again and again.
     gc.freeze()
     gc.set_threshold(20_000)
+    # glibc keeps freed memory up to twice the largest block freed so far. Without this, the pages
+    # of each large request go back to the system and are faulted in again.
+    bytes(2**24)
 
 
 def _say(line: str) -> None:

@@ -65,6 +65,41 @@ def whole_reply(path, answered, id):
     return {"id": id, "object": "chat.completion", "created": 1, "choices": [choice]}
 
 
+def stream_of(path, answered, id):
+    """The events that add up to a whole reply, with a hundred deltas for its text."""
+    whole, words = whole_reply(path, answered, id), WORDS * answered
+    if b"messages" in path:
+        (block,) = whole["content"]
+        deltas = [{"type": "text_delta", "text": each} for each in words]
+        deltas = deltas or [{"type": "input_json_delta", "partial_json": ARGUMENTS}]
+        begun = block | ({"text": ""} if answered else {"input": {}})
+        end = {"delta": {"stop_reason": whole["stop_reason"]}, "usage": whole["usage"]}
+        return [
+            {"type": "message_start", "message": whole | {"content": [], "stop_reason": None}},
+            {"type": "content_block_start", "index": 0, "content_block": begun},
+            *({"type": "content_block_delta", "index": 0, "delta": each} for each in deltas),
+            {"type": "content_block_stop", "index": 0},
+            {"type": "message_delta", **end},
+        ]
+    if b"models/" in path:
+        said = [{"content": {"role": "model", "parts": [{"text": each}]}} for each in words[1:]]
+        return [*({"candidates": [each]} for each in said), whole]
+    if b"responses" in path:
+        at = {"output_index": 0, "content_index": 0, "item_id": id}
+        return [
+            {"type": "response.output_item.added", "item": whole["output"][0], **at},
+            *({"type": "response.output_text.delta", "delta": each, **at} for each in words),
+            {"type": "response.output_item.done", "item": whole["output"][0], **at},
+            {"type": "response.completed", "response": whole},
+        ]
+    return chat_events([] if answered else [tool_call(id, "tool_0", ARGUMENTS)], words)
+
+
+def line_of(event):
+    named = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{named}data: {json.dumps(event)}\n\n".encode()
+
+
 async def serve():
     ids = (f"id{number}" for number in count())
 
@@ -79,17 +114,17 @@ async def serve():
                 size = int(headers.partition(b"content-length:")[2].split()[0])
                 body = await reader.readexactly(size)
                 answered = body.rfind(b"it is shipped") > body.rfind(b"Where is")
-                if b'"stream":true' not in body:
+                if b'"stream":true' not in body and b"alt=sse" not in headers:
                     reply = json.dumps(whole_reply(headers[:40], answered, next(ids))).encode()
                     head(b"application/json", len(reply))
                     writer.write(reply)
                     continue
                 paced = b'"model":"paced"' in body
-                calls = [tool_call(next(ids), "tool_0", ARGUMENTS)]
+                events = stream_of(headers[:40], answered, next(ids))
                 if paced:
                     calls = [tool_call(next(ids), "read", f'{{"n":{n}}}') for n in range(4)]
-                events = chat_events([], WORDS) if answered else chat_events(calls, [])
-                lines = [b"data: %b\n\n" % json.dumps(each).encode() for each in events]
+                    events = chat_events(calls, [])
+                lines = list(map(line_of, events))
                 head(b"text/event-stream", sum(map(len, lines)))
                 for line in lines:
                     if paced and not answered and line is not lines[-1]:
@@ -142,27 +177,23 @@ async def turn(client, folder, api, tools, *, streamed=False, history=None):
         assert run.final_output and len(run.new_items) == 3
 
     async with gate:
-        if history is None:
-            mine = await cpu_per_call(our_turn, seconds=0.15, after=gate.audit_log.flush)
-            other = await cpu_per_call(their_turn, seconds=0.15)
-        else:
+        if history:
             await their_turn()
             await stored.add_items(await stored.get_items() * (history // 4 - 1))
-            for _ in range(history // 4):
-                await our_turn()
-            # Few turns, since each one makes the history longer.
-            mine, other = [
-                median([await cpu_of(f) for _ in range(5)]) for f in (our_turn, their_turn)
-            ]
-            stored.close()
+        mine, other = await compare(our_turn, their_turn, gate, history)
+    if stored:
+        stored.close()
+    return Row(AREA, label(api, tools, streamed, history), mine, other, PEER)
+
+
+def label(api, tools, streamed, history):
     case = f"{api} turn, {tools:,} tool{'s' * (tools > 1)}"
     case += ", streamed (100 text deltas)" * streamed
-    case += f", stored history of {history:,} messages" if history else ""
-    return Row(AREA, case, mine, other, PEER)
+    return case + (f", stored history of {history:,} messages" if history else "")
 
 
-async def other_turn(url, folder, api, tools):
-    """openai-agents has neither of these APIs built in, so the peer is pydantic-ai."""
+async def other_turn(url, folder, api, tools, *, streamed=False, history=None):
+    """openai-agents has neither of these APIs built in. pydantic-ai holds its history in memory."""
     import pydantic_ai
     from anthropic import AsyncAnthropic
     from google import genai
@@ -188,20 +219,38 @@ async def other_turn(url, folder, api, tools):
     listed = [pydantic_ai.Tool(look_up, name=f"tool_{n}") for n in range(tools)]
     theirs = pydantic_ai.Agent(peer, tools=listed, model_settings={"max_tokens": 8192})
 
+    earlier = (await theirs.run("Where is ORD-1?")).all_messages() * ((history or 0) // 4)
+
     async def our_turn():
-        assert (await ours.run(session, "Where is ORD-1?")).results[0].ok
+        run = await ours.run(session, "Where is ORD-1?", on_event=id if streamed else None)
+        assert run.text and run.results[0].ok
+
+    async def drain(_, events):
+        async for _ in events:
+            pass
 
     async def their_turn():
-        assert len((await theirs.run("Where is ORD-1?")).all_messages()) == 4
+        more = {"message_history": earlier, "event_stream_handler": drain if streamed else None}
+        assert len((await theirs.run("Where is ORD-1?", **more)).new_messages()) == 4
 
-    async with Gate("bench", Path(folder, f"{api}{tools}.db")) as gate:
+    case = label(api, tools, streamed, history)
+    async with Gate("bench", Path(folder, f"{case}.db")) as gate:
         for number in range(tools):
             gate.read(look_up, name=f"tool_{number}")
-        session = gate.session(Caller("ann"))
-        mine = await cpu_per_call(our_turn, seconds=0.15, after=gate.audit_log.flush)
-        other = await cpu_per_call(their_turn, seconds=0.15)
+        session = gate.session(Caller("ann"), history and "talk")
+        mine, other = await compare(our_turn, their_turn, gate, history)
     await (client.close() if api == "Anthropic" else client.aio.aclose())
-    return Row(AREA, f"{api} turn, {tools} tool{'s' * (tools > 1)}", mine, other, "pydantic-ai")
+    return Row(AREA, case, mine, other, "pydantic-ai")
+
+
+async def compare(ours, theirs, gate, history):
+    if not history:
+        mine = await cpu_per_call(ours, seconds=0.15, after=gate.audit_log.flush)
+        return mine, await cpu_per_call(theirs, seconds=0.15)
+    for _ in range(history // 4):
+        await ours()
+    # Few turns, since each one makes the history longer.
+    return [median([await cpu_of(turn) for _ in range(5)]) for turn in (ours, theirs)]
 
 
 async def cpu_of(call):
@@ -246,10 +295,12 @@ async def rows(port, folder):
     async with AsyncOpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none") as client:
         found = [await turn(client, folder, "Chat", tools) for tools in (1, 50)]
         found += [await turn(client, folder, "Responses", tools) for tools in (1, 50, 1000)]
-        for api, tools in product(("Anthropic", "Gemini"), (1, 50)):
-            found.append(await other_turn(f"http://127.0.0.1:{port}", folder, api, tools))
-        found.append(await turn(client, folder, "Chat", 1, streamed=True))
-        found += [await turn(client, folder, "Chat", 1, history=n) for n in (12, 1000)]
+        found.append(await turn(client, folder, "Chat", 1, history=12))
+        for more in ({"streamed": True}, {"history": 1000}):
+            found += [await turn(client, folder, api, 1, **more) for api in ("Chat", "Responses")]
+        cases = [(1, {}), (50, {}), (1, {"streamed": True}), (1, {"history": 1000})]
+        for api, (tools, more) in product(("Anthropic", "Gemini"), cases):
+            found.append(await other_turn(f"http://127.0.0.1:{port}", folder, api, tools, **more))
         for which, seconds in (("first", [1, 0.1, 0.1, 0.1]), ("last", [0.1, 0.1, 0.1, 1])):
             waits = [await wait_after_stream(client, seconds, early) for early in (True, False)]
             case = f"Stream's end to last result: four reads, the {which} slow"

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from decimal import Decimal
 from typing import Annotated
 
 import pytest
@@ -9,11 +10,12 @@ from pydantic import BaseModel, Field
 
 from callgate import Agent, Caller, DefinitionError, Invalid, NotFound, StoreError
 from callgate.agent import CallFinished, CallStarted, Finished, Restarted, TextDelta, TicketOpened
+from callgate.core.blocking import run_sync
 from callgate.providers import ModelError, anthropic_messages, openai_chat
 from callgate.shop import CUSTOMER_A, INSTRUCTIONS, STAFF, Orders, open_shop
 from callgate.testing import ScriptedModel, call, temporary
-from tests.mock_providers import Call, Outage, Reply
-from tests.providers.desk import ANN, APIS, model
+from tests.mock_providers import MODELS, Call, Outage, Reply
+from tests.providers.desk import ANN, APIS, model, provider
 
 LOOKUP = Reply(calls=[Call("stock", {"sku": "A"})])
 
@@ -323,6 +325,39 @@ async def test_what_is_set_up_wrongly_is_named(mock, desk):
         await Agent(script, select=1, pinned="stok").run(desk.session, "Hi")
     with pytest.raises(Invalid, match="blank"):
         await Agent(script).run(desk.session, " ")
+
+
+class Total(BaseModel):
+    total: Decimal
+    share: float = 0
+
+
+@pytest.mark.parametrize(
+    "fault", ['"share": NaN', '"share": true', '"total": 2', '"shar": 1', '"share": 1}, "x": {']
+)
+async def test_an_answer_is_read_as_strictly_as_an_argument(desk, fault):
+    exact = '<think>{}</think>{"total": 12345678901234567890.12}'
+    run = await Agent(ScriptedModel(f'{{"total": 1, {fault}}}', exact), output=Total).run(
+        desk.session, "How much?"
+    )
+    assert (run.steps, run.output) == (2, Total(total=Decimal("12345678901234567890.12")))
+
+
+async def test_resume_finishes_an_answer_that_was_cut_off(mock, desk, api):
+    mock.script(Reply("It is on", stop="length"), Reply("its way."))
+    agent = Agent(model(mock, api))
+    assert (await agent.run(desk.session, "Where?")).stop == "truncated"
+    assert (await agent.resume(desk.session)).text == "its way."
+    assert (await agent.resume(desk.session)).stop == "idle"
+
+
+def test_a_model_with_no_client_works_on_any_event_loop(mock, api, monkeypatch, caplog):
+    for name, value in mock.env.items():
+        monkeypatch.setenv(name, value)
+    made = provider(api).model(MODELS[api])
+    for run in (asyncio.run, asyncio.run, run_sync, asyncio.run, run_sync):
+        assert run(made.ask([], "Hello")).stop == "done"
+    assert "Event loop is closed" not in caplog.text
 
 
 async def test_a_fallback_never_gets_a_history_that_ends_with_the_models_words(mock, desk):

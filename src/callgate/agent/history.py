@@ -44,6 +44,7 @@ class Step(msgspec.Struct, tag="step", omit_defaults=True):
     prefix: str = ""
     """A digest of all that came before, for an API that ties thinking to it."""
     unfinished: bool = False
+    cut_off: bool = False
     masked: bool = False
 
 

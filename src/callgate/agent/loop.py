@@ -106,7 +106,11 @@ class Loop:
 
     async def _converse(self, text: str | None, tool_choice: str) -> Stop:
         agent, conversation, run = self._agent, self._conversation, self._run
-        if text is None and (not conversation.entries or _is_answered(conversation.entries[-1])):
+        last = conversation.entries[-1] if conversation.entries else None
+        answered = isinstance(last, Step) and not last.calls and not last.unfinished
+        if text is None and isinstance(last, Step) and answered and last.cut_off:
+            self._tell("Your answer was cut off. Go on from where it stopped.")
+        elif text is None and (answered or last is None):
             return Stop.IDLE
         if conversation.tools is None:
             named = tool_choice not in CHOICES and self._session.tool(tool_choice)
@@ -116,7 +120,7 @@ class Loop:
             )
         if text is not None:
             # After a kill or a cancel, the same message may come again.
-            if conversation.entries[-1:] != [Message(text)]:
+            if last != Message(text):
                 conversation.add(Message(text))
             await conversation.save(durable=False)
         self._size = sum(map(history.size, conversation.entries))
@@ -256,6 +260,7 @@ class Loop:
             self._model.origin,
             self._prompt.prefix if self._prompt else "",
             reply.unfinished or reply.stop is Ending.PAUSED,
+            reply.stop is Ending.TRUNCATED,
         )
         conversation.add(step)
         run.steps, run.text, self._carry = run.steps + 1, reply.text, reply.carry or self._carry
@@ -316,7 +321,3 @@ class Loop:
     def _warn(self, text: str) -> None:
         log.info("%s", text)
         self._run.warnings.append(text)
-
-
-def _is_answered(last: history.Entry) -> bool:
-    return isinstance(last, Step) and not last.calls and not last.unfinished

@@ -1,27 +1,29 @@
-"""An answer of a given type."""
+"""An answer of a given type, read as strictly as a tool's argument of that type."""
 
 import re
 from typing import Any
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
-
-from callgate.core.errors import DefinitionError, Invalid
+from callgate.core.arguments import from_signature
+from callgate.core.errors import Invalid
+from callgate.core.limits import Limits
+from callgate.core.signature import read_function
 from callgate.providers.dialects import OutputFormat, output_format
 from callgate.providers.model import Model
 from callgate.providers.reply import Json
 from callgate.providers.wire.values import encode
 
 _FENCED = re.compile(r"```(?:json)?\s(.*)```", re.DOTALL).search
-_ERRORS_TOLD = 8
 
 
 class Output:
     def __init__(self, kind: Any, models: list[Model]) -> None:
-        try:
-            self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
-            schema = self._adapter.json_schema()
-        except PydanticUserError as error:
-            raise DefinitionError(f"output must be a type that JSON can hold: {error}") from error
+        def give(answer: Any) -> None: ...
+
+        give.__annotations__ = {"answer": kind}
+        signature = read_function(give, label="output")
+        self._arguments = from_signature(signature, tool="output", limits=Limits())
+        outer = self._arguments.schema
+        schema = outer["properties"]["answer"] | {"$defs": outer.get("$defs", {})}
         self.formats: dict[Model, OutputFormat] = {
             model: output_format(schema, model.api, model=model.name) for model in models
         }
@@ -38,16 +40,17 @@ class Output:
 
     def parse(self, model: Model, text: str) -> Any:
         """Raises Invalid, with a message for the model."""
+        if text.lstrip().startswith("<think>"):
+            text = text.partition("</think>")[2]
         if not text.lstrip().startswith("{") and (fenced := _FENCED(text)):
             text = fenced[1]
         try:
-            return self._adapter.validate_json(self.formats[model].restore(text))
-        except ValidationError as error:
-            faults = [
-                f"{'.'.join(map(str, each['loc'])) or 'the answer':.200}: {each['msg']:.300}"
-                for each in error.errors(include_input=False)[:_ERRORS_TOLD]
-            ]
+            wrapped = f'{{"answer":{self.formats[model].restore(text)}}}'
+            return self._arguments.parse(wrapped)[1]["answer"]
+        except Invalid as error:
+            faults = (
+                str(error).partition("Call again")[0].strip().replace("The arguments are", "It is")
+            )
             raise Invalid(
-                f"Your answer does not fit its schema. {'; '.join(faults)}. "
-                "Answer again, with only the JSON."
+                f"Your answer does not fit its schema. {faults} Answer again, with only the JSON."
             ) from error

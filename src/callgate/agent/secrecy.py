@@ -54,7 +54,7 @@ def without_secrets(session: "Session", entry: Entry, secrets: Collection[str]) 
     clean = (text, calls, results) == (entry.text, entry.calls, entry.results)
     if clean and _scrub(wire, secrets) == wire:
         return entry
-    return Step(text, calls, results, entry.turn, masked=True)
+    return Step(text, calls, results, entry.turn, cut_off=entry.cut_off, masked=True)
 
 
 def shown(session: "Session", entry: Entry) -> Entry:

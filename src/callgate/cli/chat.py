@@ -33,7 +33,7 @@ _SHOWN_CHARS = 300
 _HELP = "/resume hears of decided tickets, /tools lists the tools, /new starts over, /quit ends."
 _STOPS = {
     Stop.REFUSED: "The model refused.",
-    Stop.TRUNCATED: "The answer was cut off.",
+    Stop.TRUNCATED: "The answer was cut off. /resume goes on.",
     Stop.STEPS: "Stopped at the limit of steps. /resume goes on.",
     Stop.REPEATED: "Stopped: the model kept making a call that fails.",
     Stop.IDLE: "There is no news.",

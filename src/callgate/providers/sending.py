@@ -4,9 +4,10 @@ The body goes as bytes and the response comes back unparsed. The SDKs' typed met
 every tool's schema and every message again on each request.
 """
 
+import asyncio
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import aclosing, contextmanager
 from functools import partial
 from importlib import import_module
@@ -60,12 +61,34 @@ def _as_model_error(who: str) -> Iterator[None]:
         raise ModelError(f"The request to {who} failed: {said:.1000}", status) from error
 
 
+def _for_each_loop(first: Any, make: Callable[[], Any]) -> Callable[[], Awaitable[Any]]:
+    """An async client's connections work only on the event loop that opened them."""
+    held: dict[asyncio.AbstractEventLoop, Events] = {}
+    spare = [first]
+
+    async def hold(loop: asyncio.AbstractEventLoop) -> Events:
+        """A generator, since a loop closes those as it ends."""
+        try:
+            async with spare.pop() if spare else make() as client:
+                while True:
+                    yield client
+        finally:
+            del held[loop]
+
+    def current() -> Awaitable[Any]:
+        if (loop := asyncio.get_running_loop()) not in held:
+            held[loop] = hold(loop)
+        return anext(held[loop])
+
+    return current
+
+
 def stainless(name: str, wire: Format, client: Any, path: str, parts: Json) -> Model:
     """A model that sends through an `openai` or `anthropic` client. `parts` are its arguments."""
     sdk = wire.API.partition("_")[0]
-    client = client or default_client(
-        sdk, sdk, "AsyncOpenAI" if sdk == "openai" else "AsyncAnthropic"
-    )
+    make = partial(default_client, sdk, sdk, "AsyncOpenAI" if sdk == "openai" else "AsyncAnthropic")
+    given, client = client, client or make()
+    own = None if given else _for_each_loop(client, make)
     if not any(each.__module__.startswith(f"{sdk}.") for each in type(client).__mro__):
         raise DefinitionError(f"client must come from the {sdk} package, not {client!r:.80}.")
     options, where = request_options(parts["fields"]), address(client.base_url)
@@ -78,7 +101,7 @@ def stainless(name: str, wire: Format, client: Any, path: str, parts: Json) -> M
 
     async def send(body: bytes, stream: bool) -> Events:
         post = partial(
-            client.post,
+            (await own() if own else client).post,
             path,
             cast_to=object if stream else raw_response,
             options=options,

@@ -1,5 +1,6 @@
 import asyncio
 import contextvars
+import json
 import os
 import subprocess
 import sys
@@ -109,6 +110,21 @@ def test_positional_only_parameters_are_filled_by_name(plain, call):
 
     assert call("repeat", {"count": 2, "end": "!"}).value == "ann-ann!"
     assert call("repeat", {"count": 9}).status == "failed"
+
+
+def test_a_call_holds_every_digit_of_its_arguments(plain, call):
+    @plain.read(schema={"properties": {"sum": {"type": "number"}}})
+    def relay(arguments, call: Call):
+        return call.arguments_json.decode()
+
+    assert call("relay", '{"sum":12345678901234567.89}').value == '{"sum":12345678901234567.89}'
+
+
+def test_json_that_a_tool_wrote_itself_is_cut_between_items(plain, call):
+    rows = [{"name": "é" * 50}] * 500
+    plain.read(lambda: Content(json.dumps(rows), data=rows), name="rows")
+    last = call("rows").text.split("\n")[-3]
+    assert json.loads(last.removesuffix(",")) == rows[0]
 
 
 def test_a_sync_read_sees_the_lifespan():

@@ -97,6 +97,8 @@ class Call:
     """What the gate's lifespan yielded."""
     only: frozenset[str] | None = None
     """The names that the session was narrowed to."""
+    arguments_json: bytes = field(default=b"{}", repr=False)
+    """The valid arguments, with every digit that was sent, and with secrets unmasked."""
 
     def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
         """Tells a client that listens how far the tool has come."""

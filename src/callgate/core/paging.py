@@ -57,7 +57,7 @@ def cut(
     if len(text) <= limits.result_chars:
         return result, None
     room = limits.result_chars - _NOTE_CHARS
-    if result.is_json and text == result.whole:
+    if result.is_json and "\n" not in text:
         text = _by_item(text.encode(), room).decode()
     chunks, chars = _chunks(text, limits.kept_bytes)
     owner = owned(session.gate.name, session.caller)

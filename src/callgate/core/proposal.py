@@ -81,7 +81,7 @@ class Proposal(msgspec.Struct):
         self.key = self.key or fresh("c_")
         state = session.gate.lifespans.state(loop)
         who = session.caller, session.conversation
-        return Call(self.tool.name, *who, self.id, self.key, state, session.only)
+        return Call(self.tool.name, *who, self.id, self.key, state, session.only, self.text)
 
     async def ask(self, step: Step) -> Any:
         """Runs a check or rule: on the loop if it is async, else on a thread."""

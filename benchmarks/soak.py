@@ -1,7 +1,8 @@
 """Two million calls an hour for ten minutes, then overload: `python -m benchmarks.soak`.
 
 Calls arrive on a schedule, whether or not earlier ones have ended, and each is timed from when it
-was due. They go to one gate in this process. PostgreSQL is a server of its own, with fsync on.
+was due, and from when it began: the two differ if this process is short of CPU.
+They go to one gate in this process. PostgreSQL is a server of its own, with fsync on.
 """
 
 import argparse
@@ -72,10 +73,11 @@ def _megabytes() -> float:
 
 
 async def phase(gate: Gate, title: str, rate: float, writes: float, seconds: float) -> None:
-    dice, times = random.Random(title), defaultdict(Times)
+    dice, times = random.Random(title), defaultdict(lambda: (Times(), Times()))
     tasks, memory, loads = set(), [], []
 
     async def one(number: int, due: float) -> None:
+        begun = time.monotonic()
         if dice.random() < writes:
             tool = dice.choice(["note", "refund"])
         else:
@@ -89,7 +91,8 @@ async def phase(gate: Gate, title: str, rate: float, writes: float, seconds: flo
                 status = str((await gate.approve(result.ticket, by=_STAFF)).status)
             except StoreError:
                 status = "approval refused"
-        times[tool, status].add(time.monotonic() - due)
+        for histogram, since in zip(times[tool, status], (due, begun), strict=True):
+            histogram.add(time.monotonic() - since)
 
     began, cpu = time.monotonic(), time.process_time()
     for number in range(round(rate * seconds)):
@@ -107,10 +110,11 @@ async def phase(gate: Gate, title: str, rate: float, writes: float, seconds: flo
     print(f"Took {spent:.1f} s, and {cpu / spent:.0%} of a core.", end=" ")
     print(f"Load average {min(loads):.1f} to {max(loads):.1f} on {os.cpu_count()} cores.")
     print("Resident MiB:", *(f"{each:.0f}" for each in [*memory, _megabytes()]))
-    print("\n| Tool | Status | Calls | p50, ms | p99, ms |\n|---|---|--:|--:|--:|")
-    for (tool, status), each in sorted(times.items()):
-        figures = f"{each.counts.total():,} | {each.ms(0.5):.1f} | {each.ms(0.99):.1f}"
-        print(f"| {tool} | {status} | {figures} |", flush=True)
+    print("\n| Tool | Status | Calls | From due: p50, p99, ms | From begun: p50, p99, ms |")
+    print("|---|---|--:|--:|--:|")
+    for (tool, status), both in sorted(times.items()):
+        figures = " | ".join(f"{each.ms(0.5):.1f}, {each.ms(0.99):.1f}" for each in both)
+        print(f"| {tool} | {status} | {both[0].counts.total():,} | {figures} |", flush=True)
 
 
 async def soak(store: str, seconds: float, overload: float) -> None:
@@ -118,6 +122,7 @@ async def soak(store: str, seconds: float, overload: float) -> None:
         await gate.tickets(limit=1)
         await phase(gate, "Steady", RATE, 0.1, seconds)
         await phase(gate, "Ten times the calls", RATE * 10, 0.1, overload)
+        await phase(gate, "Ten times the writes, alone", RATE, 1, overload)
         await phase(gate, "Steady again", RATE, 0.1, overload)
 
 

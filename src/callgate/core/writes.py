@@ -1,7 +1,6 @@
 """A call that needs a ticket: from proposal, through approval, to its one run."""
 
 import json
-import threading
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import replace
 from decimal import Decimal
@@ -122,11 +121,11 @@ async def _open(proposal: Proposal, ask: Ask) -> Ticket | Result:
 async def _enqueue(proposal: Proposal, ask: Ask) -> Ticket | Result:
     """Once this commits a worker will run it, so "nothing was done" must be certain."""
     gate = proposal.session.gate
-    undecided = threading.Lock()  # Taken once: to commit, or to call it off.
+    first: dict[str, bool] = {}  # Which came first: the commit, or calling it off.
 
     def commit(tx: Tx) -> Ticket:
         ticket = gate.ledger.open(tx, ask)
-        if not undecided.acquire(blocking=False):
+        if not first.setdefault("commits", True):
             raise StoreError("The call was given up.")
         return ticket
 
@@ -137,7 +136,7 @@ async def _enqueue(proposal: Proposal, ask: Ask) -> Ticket | Result:
     try:
         return await gate.store.write(commit)
     except BaseException as error:
-        proposal.claimed = not undecided.acquire(blocking=False)
+        proposal.claimed = first.setdefault("commits", False)
         if not (proposal.claimed and isinstance(error, StoreError)):
             raise
         try:

@@ -1,7 +1,8 @@
 """Where tickets, locks, pages and the audit are kept.
 
 A query is a plain function of a transaction, written once for SQLite and PostgreSQL. `Store` runs
-it on a thread. Writes that wait together share one commit, and so one flush to disk.
+it on a thread. Writes that wait together share one commit, and so one flush to disk. A query may be
+undone and run again, after a deadlock or a neighbour's error, so it must be safe to repeat.
 """
 
 import asyncio
@@ -28,6 +29,7 @@ __all__ = ["PATIENCE_SECONDS", "Store", "Tx", "default_file", "locate"]
 
 T = TypeVar("T")
 Done = Callable[[Any, BaseException | None], object]
+_Outcome = tuple[Any, BaseException | None]
 PATIENCE_SECONDS = 5
 _BACKLOG = 4096
 _READERS = 4
@@ -181,7 +183,7 @@ class Store:
 
     def _run(self, write: bool, jobs: list[_Job], tries: int = _TRIES) -> bool:
         """Returns whether the database did its part."""
-        outcomes: list[tuple[Any, BaseException | None]]
+        outcomes: list[_Outcome]
         worked = True
         try:
             durable = any(job.durable for job in jobs)
@@ -190,7 +192,7 @@ class Store:
                 if len(jobs) == 1:
                     outcomes = [(_query(tx, jobs[0]), None)]
                 else:
-                    outcomes = [_apart(database, tx, job) for job in jobs]
+                    outcomes = _together(database, tx, jobs)
         except BaseException as error:
             if isinstance(error, Conflict) and tries > 1:
                 return self._run(write, jobs, tries - 1)
@@ -214,20 +216,24 @@ def _query(tx: Tx, job: _Job) -> Any:
     return job.query(tx, *job.args)
 
 
-def _apart(database: Database, tx: Tx, job: _Job) -> tuple[Any, BaseException | None]:
-    """An error undoes only its own job, unless the database has had to end the transaction."""
-    tx.run("SAVEPOINT job")
+def _together(database: Database, tx: Tx, jobs: list[_Job]) -> list[_Outcome]:
+    """An error undoes only its own job. A savepoint for each is dear, so that is the second try."""
+    tx.run("SAVEPOINT jobs")
     try:
-        outcome: tuple[Any, BaseException | None] = _query(tx, job), None
+        outcomes: list[_Outcome] = [(_query(tx, job), None) for job in jobs]
     except Exception as error:
         try:
-            tx.run("ROLLBACK TO SAVEPOINT job")
-        except database.errors:
+            tx.run("ROLLBACK TO SAVEPOINT jobs")
+        except database.errors:  # The database has had to end the whole transaction.
             raise error from None
-        is_ours = not isinstance(error, database.errors)
-        outcome = None, error if is_ours else failure(database, error)
-    tx.run("RELEASE SAVEPOINT job")
-    return outcome
+        if len(jobs) > 1:
+            outcomes = [_together(database, tx, [job])[0] for job in jobs]
+        elif isinstance(error, database.errors):
+            outcomes = [(None, failure(database, error))]
+        else:
+            outcomes = [(None, error)]
+    tx.run("RELEASE SAVEPOINT jobs")
+    return outcomes
 
 
 _stores: weakref.WeakSet[Store] = weakref.WeakSet()

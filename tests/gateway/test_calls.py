@@ -47,6 +47,15 @@ async def test_invalid_arguments_never_reach_the_upstream(gate, plan, upstream):
     assert plan.calls == []
 
 
+async def test_no_person_is_asked_about_a_number_that_would_be_rounded(gate, plan):
+    plan.set(tools=[tool("pay", amount={"type": "number"})])
+    mount(gate, "up", **plan.stdio)
+    amounts = ("12345678901234567.89", "19.90", "0.10000000000000001", str(10**30))
+    results = [await gate.session(ANN).call("up_pay", f'{{"amount": {n}}}') for n in amounts]
+    assert [each.status for each in results] == ["invalid", "pending", "pending", "pending"]
+    assert "rounded" in results[0].text
+
+
 async def test_reading_an_upstream_puts_unattended_writes_before_a_person(gate, plan):
     plan.set(tools=[tool("look"), tool("save")])
     save = {"approval": "unattended", "untrusted": False}

@@ -1,8 +1,10 @@
 """Makes a gate's tool of an upstream's definition and the rules for it."""
 
 import dataclasses
+import json
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from callgate.core.arguments import from_schema
@@ -62,6 +64,8 @@ def _build(
     vet = _vetting(definition) if mount.server.openapi else None
 
     async def ready(arguments: Json, call: Call) -> None:
+        if has_ticket:
+            json.loads(call.arguments_json, parse_float=_refuse_if_rounded)
         full = complete(arguments, call)
         if vet:
             vet(full)
@@ -128,6 +132,16 @@ def _guarded(
         return arguments
 
     return narrowing.narrowed(schema, rules, bound, name) if bind or narrow else schema, complete
+
+
+def _refuse_if_rounded(digits: str) -> None:
+    """A fraction is validated and sent as a float, which must be the number that a person saw."""
+    number = float(digits)
+    if Decimal(digits) not in (Decimal(repr(number)), Decimal(f"{number:.17g}")):
+        raise Invalid(
+            f"{digits:.60} would be rounded to {number!r} on its way to the service. "
+            "Send fewer digits, or a string if the argument takes one."
+        )
 
 
 def _step(function: Callable[[Json, Call], Awaitable[None]]) -> Step:

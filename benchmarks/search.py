@@ -23,7 +23,10 @@ AREA = "Search"
 
 
 async def _times(search, texts: list[str]) -> list[float]:
-    """Microseconds of CPU, in all threads, for queries that have not been asked before."""
+    """Microseconds of CPU, in all threads, for queries that have not been asked before.
+
+    Only a gate's first timing meets new words, which cost some microseconds each.
+    """
     words._word.cache_clear()
     for each in queries("bfcl", "dev")[: len(texts)]:
         await search(each["query"])

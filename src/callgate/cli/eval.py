@@ -15,6 +15,7 @@ from callgate.core.strict_json import encode
 from callgate.core.text import visible
 from callgate.evaluation import VARIANTS, Estimate, Report, Score, Trial, evaluate, read_questions
 from callgate.lint import read_tools
+from callgate.providers.unrun import masked
 
 app = command()
 _ROWS = {
@@ -133,11 +134,8 @@ def _cell(figure: Estimate | None, form: str) -> str:
 
 
 def _calls(gate: Gate, trial: Trial) -> list[dict[str, str]]:
-    def masked(name: str, text: str) -> str:
-        tool = gate.tools.get(name)
-        return tool.arguments.masked(text).decode(errors="replace") if tool else text
-
-    return [{"name": c.name, "arguments": masked(c.name, c.arguments)} for c in trial.calls]
+    shown = (masked(gate.session(Caller("cli")), call) for call in trial.calls)
+    return [{"name": call.name, "arguments": call.arguments} for call in shown]
 
 
 def _as_json(gate: Gate, score: Score) -> dict[str, Any]:

@@ -35,7 +35,7 @@ ROUNDED = Result(
     "Not run: a number has more than 15 digits, and may have been rounded on its way here. "
     "Send it as a string if you can, or else tell the user. Do not round it yourself.",
 )
-_STRING_OR_FLOAT = re.compile(r'"(?:[^"\\]+|\\.)*+"|(\d++(?=[.e])[\d.e+-]+)')
+_STRING_OR_FLOAT = re.compile(r'"(?:[^"\\]+|\\.)*+"|(?<!\d)(\d++(?=[.e])[\d.e+-]+)')
 
 
 def takes_ticket(tool: Tool | None) -> bool:

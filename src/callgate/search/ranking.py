@@ -24,7 +24,7 @@ T = TypeVar("T")
 log = logging.getLogger("callgate")
 
 _QUERY_CHARS = 2000
-_EMBEDDED_CHARS = 1000  # About what a small model reads.
+_EMBEDDED_CHARS = 600  # Time grows with this, and more found no more tools.
 _SORTED_WHOLE = 128  # Up to here one sort is quicker than finding the cut first.
 _WORDS_WEIGHT = 0.7
 _WEAK_MATCH = 5  # Below this BM25 score even the best match is a stray word, and counts for less.

@@ -1,7 +1,7 @@
 """A list of tools as one request's `tools`."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +19,7 @@ from callgate.providers.dialects.output import OutputFormat
 from callgate.providers.dialects.rules import Rules, dialect_of
 from callgate.providers.dialects.undoing import edit_json, rename
 
+_decode = msgspec.json.Decoder(list[Schema]).decode
 _MOST_KEPT = 64  # Offers for one list of tools, so that changing options cannot fill memory.
 
 
@@ -46,12 +47,6 @@ def offer(
         if sum(isinstance(each, Offer) for each in list(memo.values())) < _MOST_KEPT:
             memo[key] = found
     return found
-
-
-@dataclass(frozen=True, slots=True)
-class _Entry:
-    definition: Schema
-    encoded: bytes
 
 
 class Offer:
@@ -102,13 +97,12 @@ class Offer:
     @cached_property
     def definitions(self) -> list[Schema]:
         """The request's `tools`. Raises `DefinitionError` if the API takes fewer."""
-        each = [entry.definition for entry in self._entries]
-        return [{"functionDeclarations": each}] if each and self.api == "gemini" else each
+        return _decode(self.encoded)
 
     @cached_property
     def encoded(self) -> bytes:
         """`definitions` as JSON."""
-        each = b",".join(entry.encoded for entry in self._entries)
+        each = b",".join(self._entries())
         wrapped = each and self.api == "gemini"
         return b'[{"functionDeclarations":[%b]}]' % each if wrapped else b"[%b]" % each
 
@@ -163,8 +157,7 @@ class Offer:
                 loose.pop(tool.name, None)
         return forms, loose, withheld
 
-    @cached_property
-    def _entries(self) -> list[_Entry]:
+    def _entries(self) -> list[bytes]:
         forms = self._plan[0]
         deferred = len(self._deferred.intersection(forms))
         for count, most, what in (
@@ -181,13 +174,13 @@ class Offer:
             self._entry(tool, forms[name]) for name, tool in self._tools.items() if name in forms
         ]
 
-    def _entry(self, tool: Definition, form: Lowered) -> _Entry:
+    def _entry(self, tool: Definition, form: Lowered) -> bytes:
         strict = self._rules is not None and tool.name not in self.loose
         deferred = tool.name in self._deferred
-        key = (_Entry, self.api, strict, deferred, self._examples, self._style)
+        key = (Offer, self.api, strict, deferred, self._examples, self._style)
         if (entry := tool.memo.get(key)) is None:
             definition = self._define(tool, form.schema, strict, deferred)
-            entry = tool.memo[key] = _Entry(definition, msgspec.json.encode(definition))
+            entry = tool.memo[key] = msgspec.json.encode(definition)
         return entry
 
     def _define(self, tool: Definition, schema: Schema, strict: bool, deferred: bool) -> Schema:

@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from callgate import DefinitionError, Gate, StoreError
+from callgate import CALLER, Caller, DefinitionError, Denied, Gate, StoreError
 from tests.cluster.apps import ANN, STAFF, pay, paying, reaches, until
 from tests.cluster.servers import PASSWORD, Missing, Pooler, Wire, free_port
 
@@ -280,3 +280,27 @@ async def test_a_database_that_cannot_hold_all_text_is_refused(postgres_server):
     postgres_server.sql("CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0")
     with pytest.raises(StoreError, match="UTF8"):
         await Gate("shop", postgres_server.url.removesuffix("postgres") + "latin").tickets()
+
+
+@pytest.mark.parametrize(
+    ("approval", "by", "ending"),
+    [
+        (CALLER, STAFF, "Only its caller may confirm it."),
+        ("staff", Caller("eve"), 'It needs the role "staff".'),
+        ("staff", Caller("ann", "staff"), "held by someone other than its caller."),
+        ("staff", Caller("bob", "staff", tenant="other"), "ticket {ticket}."),
+    ],
+)
+async def test_a_denied_decision_says_why_within_the_tenant(approval, by, ending):
+    gate, _ = paying(":memory:", approval=approval)
+    ticket = (await pay(gate, 1)).ticket
+    with pytest.raises(Denied) as caught:
+        await gate.approve(ticket, by=by)
+    assert str(caught.value).endswith(ending.format(ticket=ticket))
+
+
+async def test_a_number_that_no_decimal_can_hold_is_invalid():
+    gate = Gate("shop", ":memory:")
+    gate.write(lambda arguments: None, name="set", schema={"type": "object"}, description="Set.")
+    result = await gate.session(ANN).call("set", '{"x": 1e-9999999999999999999999}')
+    assert result.status == "invalid"

@@ -42,7 +42,10 @@ def identify(
     """Says which earlier calls are this one. Taken from the JSON, which no default can vary."""
     session, tool = proposal.session, proposal.tool
     gate, caller = session.gate.name, session.caller
-    arguments = canonical(json.loads(proposal.text, parse_float=Decimal))
+    try:
+        arguments = canonical(json.loads(proposal.text, parse_float=Decimal))
+    except ArithmeticError:
+        raise Invalid("A number is out of range.") from None
     fingerprint = owned(gate, caller, tool.name, arguments)
     identity = None
     if key:

@@ -217,6 +217,8 @@ class Tickets:
     def _deny(self, tx: Tx, ticket: Ticket, by: Caller, verb: str) -> Denied:
         """Returned, not raised, so that the record of the attempt commits."""
         message = f"{by.id} may not {verb} ticket {ticket.id}."
+        if verb == "decide" and by.tenant == ticket.caller.tenant:
+            message += _who_decides(ticket, by)
         self._record(tx, ticket, "decision", Status.DENIED, by=by, detail=message)
         return Denied(message)
 
@@ -289,3 +291,12 @@ class Tickets:
         arguments = audit.clip(ticket.arguments_text.encode(), self._limits.audit_argument_bytes)
         entry = (time.time(), seconds, ticket.call_id, arguments, detail)
         audit.append(tx, self._gate, [(heading, [entry])])
+
+
+def _who_decides(ticket: Ticket, by: Caller) -> str:
+    if ticket.approval is CALLER:
+        return " Only its caller may confirm it."
+    if ticket.approval is UNATTENDED:
+        return " It needs no decision."
+    other = ", held by someone other than its caller" if by.id == ticket.caller.id else ""
+    return f' It needs the role "{ticket.approval}"{other}.'

@@ -65,23 +65,7 @@ CREATE TABLE audit (
     entries BLOB NOT NULL
 );
 CREATE INDEX audit_by_time ON audit (last_at);
-CREATE INDEX audit_by_caller ON audit (caller, last_at);
-CREATE INDEX audit_by_tool ON audit (tool, last_at);
-CREATE INDEX audit_by_status ON audit (status, last_at);
-CREATE INDEX audit_by_conversation ON audit (conversation, last_at) WHERE conversation <> '';
 CREATE INDEX audit_by_ticket ON audit (ticket) WHERE ticket IS NOT NULL;
-
--- Calls counted by hour and by how long they took, so that a chart never reads the audit.
-CREATE TABLE audit_totals (
-    gate TEXT NOT NULL,
-    tenant TEXT NOT NULL,
-    hour BIGINT NOT NULL,
-    tool TEXT NOT NULL,
-    status TEXT NOT NULL,
-    bucket BIGINT NOT NULL,
-    calls BIGINT NOT NULL,
-    PRIMARY KEY (gate, tenant, hour, tool, status, bucket)
-);
 
 CREATE TABLE results (
     id TEXT PRIMARY KEY,

@@ -1,9 +1,5 @@
 -- Each audit index goes on with (tenant, status, last_at), and a search merges the few runs that a
 -- missing tenant or status leaves open. Columns after `id` are tested without reading the row.
-DROP INDEX IF EXISTS audit_by_status;
-DROP INDEX IF EXISTS audit_by_tool;
-DROP INDEX IF EXISTS audit_by_caller;
-DROP INDEX IF EXISTS audit_by_conversation;
 CREATE INDEX audit_by_status ON audit (gate, tenant, status, last_at);
 CREATE INDEX audit_by_tool ON audit (gate, tool, tenant, status, last_at);
 CREATE INDEX audit_by_caller ON audit (gate, caller, tenant, status, last_at);
@@ -16,7 +12,6 @@ CREATE INDEX audit_by_actor
 
 -- Calls counted ahead, so that a chart never reads the audit: each tool by the day, and all tools
 -- (as '') by the hour. The `took` columns are the latency buckets.
-DROP TABLE IF EXISTS audit_totals;
 CREATE TABLE audit_totals (
     gate TEXT NOT NULL,
     tenant TEXT NOT NULL,

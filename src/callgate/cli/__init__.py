@@ -1,6 +1,7 @@
 """The `callgate` command. Each subcommand is a module, imported only when it is used."""
 
 import sys
+from difflib import get_close_matches
 from importlib import import_module
 
 from callgate.core.errors import DefinitionError, MissingExtra, Refusal, StoreError
@@ -32,8 +33,9 @@ def main() -> None:
     elif name in COMMANDS:
         _run(name, arguments)
     else:
-        asked = name in ("--help", "-h")
-        lines = [] if asked else [f"callgate: there is no command {visible(name)}.", ""]
+        asked = name in ("--help", "-h", "help")
+        hint = "".join(f" Did you mean {each}?" for each in get_close_matches(name, COMMANDS, 1))
+        lines = [] if asked else [f"callgate: there is no command {visible(name)}.{hint}", ""]
         lines += ["Usage: callgate COMMAND [--help]", ""]
         lines += [f"  {command:<9}{summary}" for command, summary in COMMANDS.items()]
         print("\n".join(lines), file=sys.stdout if asked else sys.stderr)

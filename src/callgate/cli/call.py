@@ -7,8 +7,18 @@ from typing import Annotated
 
 import typer
 
-from callgate.cli.options import App, AsJson, CallerId, Roles, Tenant, command, load_gate
+from callgate.cli.options import (
+    App,
+    AsJson,
+    CallerId,
+    Roles,
+    Tenant,
+    command,
+    load_gate,
+    prints_to_stderr,
+)
 from callgate.cli.showing import finish, say
+from callgate.cli.tickets import who_decides
 from callgate.cli.token import Attributes, caller_from
 from callgate.core.caller import progress_listener
 from callgate.core.result import Result, Status
@@ -47,12 +57,15 @@ def call(
         if sys.stderr.isatty():
             progress_listener.set(_show_progress)
         async with gate:
-            return await session.call(tool, text, id)
+            result = await session.call(tool, text, id)
+            if result.status is Status.PENDING and result.ticket and not as_json:
+                who = who_decides(await gate.ticket(result.ticket))
+                hint = f"callgate tickets approve {shlex.quote(target)} {result.ticket} {who}"
+                say(f"Decide it with: {hint}", error=True)
+            return result
 
-    result = asyncio.run(run())
-    if result.status is Status.PENDING and not as_json:
-        hint = f"callgate tickets approve {shlex.quote(target)} {result.ticket}"
-        say(f"Decide it with: {hint}", error=True)
+    with prints_to_stderr():
+        result = asyncio.run(run())
     finish(result, as_json)
 
 

@@ -1,15 +1,19 @@
 """The arguments that subcommands share, and how APP becomes a gate."""
 
+import importlib
+import inspect
 import os
 import sys
-from functools import reduce
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
+from traceback import TracebackException
 from typing import Annotated
 
 import typer
 
-from callgate.core.errors import DefinitionError
+from callgate.core.errors import DefinitionError, MissingExtra, StoreError
 from callgate.core.gate import Gate
 
 App = Annotated[
@@ -23,31 +27,86 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 def command() -> typer.Typer:
     """A subcommand's `app`. Tracebacks stay plain, since pretty ones can show local secrets."""
-    return typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    return typer.Typer(
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["--help", "-h"]},
+    )
+
+
+@contextmanager
+def prints_to_stderr() -> Iterator[None]:
+    """Keeps what an app prints out of a command's result, which a program may be reading.
+
+    The descriptor is moved, not `sys.stdout`, which a log handler would hold on to.
+    """
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 def load_gate(app: str) -> Gate:
     """The gate that APP names. The attribute may also be a function that returns one."""
-    gate = _find(app)
+    is_config = app.lower().endswith((".toml", ".json"))
+    with prints_to_stderr():
+        gate: Gate = import_module("callgate.gateway").load(app) if is_config else _find(app)
     if os.environ.get("CALLGATE_TELEMETRY") == "1":
         import_module("callgate.telemetry").instrument(gate)
     return gate
 
 
 def _find(app: str) -> Gate:
-    if app.lower().endswith((".toml", ".json")):
-        gate: Gate = import_module("callgate.gateway").load(app)
-        return gate
-    module_name, _, attribute = app.partition(":")
-    if not attribute or not all(part.isidentifier() for part in module_name.split(".")):
-        raise DefinitionError(f"APP is module:attribute or a .toml or .json file, not {app!r}.")
+    place, _, attribute = app.partition(":")
+    name = ".".join(Path(place.removesuffix(".py")).parts)
+    if not attribute or not all(part.isidentifier() for part in name.split(".")):
+        raise DefinitionError(
+            f"APP is module:attribute, as in myapp.tools:gate, or a .toml or .json file, "
+            f"not {app!r}."
+        )
     sys.path.insert(0, str(Path.cwd()))
+    with _users_code(app):
+        module = import_module(name)
+        found: object = module
+        for step in attribute.split("."):
+            found = getattr(found, step, None)
+        if callable(found) and _is_factory(found):
+            found = found()
+    if isinstance(found, Gate):
+        return found
+    gates = [f"{name}:{key}" for key, value in vars(module).items() if isinstance(value, Gate)]
+    raise DefinitionError(
+        f"{app} is not a Gate, or a plain function that takes nothing and returns one."
+        + (f" Did you mean {' or '.join(gates)}?" if gates else "")
+    )
+
+
+def _is_factory(function: Callable[..., object]) -> bool:
+    """False for a web app, which is what people name out of habit."""
     try:
-        module = import_module(module_name.removesuffix(".py"))
+        inspect.signature(function).bind()
+    except (TypeError, ValueError):
+        return False
+    return not inspect.iscoroutinefunction(function)
+
+
+@contextmanager
+def _users_code(app: str) -> Iterator[None]:
+    """An app that cannot load is bad usage. Python's own exit code would read as a finding."""
+    try:
+        yield
+    except (MissingExtra, StoreError):
+        raise
     except ModuleNotFoundError as error:
-        raise DefinitionError(f"Cannot import {module_name} from {Path.cwd()}: {error}.") from error
-    found = reduce(lambda owner, name: getattr(owner, name, None), attribute.split("."), module)  # type: ignore[arg-type,return-value]
-    made = found() if callable(found) else found
-    if not isinstance(made, Gate):
-        raise DefinitionError(f"{app} is not a Gate, or a function that returns one.")
-    return made
+        raise DefinitionError(f"Cannot import {app} from {Path.cwd()}: {error}.") from error
+    except Exception as error:
+        report = TracebackException.from_exception(error)
+        ours = (str(Path(__file__).parents[1]) + os.sep, "<frozen ", importlib.__file__)
+        report.stack[:] = [each for each in report.stack if not each.filename.startswith(ours)]
+        lines = report.format(chain=not isinstance(error, DefinitionError))
+        raise DefinitionError(f"Cannot load {app}.\n{''.join(lines).rstrip()}") from error

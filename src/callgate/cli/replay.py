@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from callgate.cli.options import App, AsJson, command, load_gate
+from callgate.cli.options import App, AsJson, command, load_gate, prints_to_stderr
 from callgate.cli.showing import (
     OnlyCaller,
     OnlyConversation,
@@ -80,7 +80,8 @@ def replay_calls(
                     group.count += 1
                     group.examples += [each] if group.count <= examples else []
 
-    asyncio.run(run())
+    with prints_to_stderr():
+        asyncio.run(run())
     if as_json:
         print_json(
             {

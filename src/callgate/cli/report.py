@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from callgate.cli.options import App, AsJson, command, load_gate
+from callgate.cli.options import App, AsJson, command, load_gate, prints_to_stderr
 from callgate.cli.showing import print_json, say
 from callgate.core.errors import DefinitionError
 from callgate.core.text import visible
@@ -53,7 +53,8 @@ def report(
         async with gate:
             return await describe(gate)
 
-    now = asyncio.run(run())
+    with prints_to_stderr():
+        now = asyncio.run(run())
     grown = growth(saved, now) if saved else None
     chosen = (
         "json" if as_json else format or _BY_SUFFIX.get(output.suffix.lower() if output else "")

@@ -1,6 +1,7 @@
 """`callgate tickets`: lists and decides tickets."""
 
 import asyncio
+import shlex
 import sys
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
@@ -8,7 +9,7 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from callgate.cli.options import App, AsJson, Roles, Tenant, command, load_gate
+from callgate.cli.options import App, AsJson, Roles, Tenant, command, load_gate, prints_to_stderr
 from callgate.cli.showing import OnlyCaller, OnlyTool, finish, print_json, say, stamp
 from callgate.core.caller import Caller
 from callgate.core.errors import DefinitionError
@@ -108,15 +109,20 @@ def settle(
     _report(result, result.ok == happened, as_json)
 
 
+def who_decides(ticket: Ticket) -> str:
+    """The options that name someone who may."""
+    role, caller = ticket.approval, ticket.caller
+    words = ["--by", "ID", "--role", role] if isinstance(role, str) else ["--by", caller.id]
+    return shlex.join(words + (["--tenant", caller.tenant] if caller.tenant else []))
+
+
 def _decider(
     ticket: Ticket, by: str | None, roles: list[str] | None, tenant: str | None, verb: str
 ) -> Caller:
     if by is not None:
         return Caller(by, roles or (), tenant)
     if ticket.approval is not CALLER or not sys.stdin.isatty():
-        role = f" --role {ticket.approval}" if isinstance(ticket.approval, str) else ""
-        within = f" --tenant {ticket.caller.tenant}" if ticket.caller.tenant else ""
-        raise DefinitionError(f"Say who decides, with: --by ID{role}{within}")
+        raise DefinitionError(f"Say who decides, with: {who_decides(ticket)}")
     say(_described(ticket), error=True)
     typer.confirm(f"{verb} this as {visible(ticket.caller.id)}?", abort=True, err=True)
     return ticket.caller
@@ -129,7 +135,8 @@ def _decided(gate: Gate, decide: Callable[[], Awaitable[Result]]) -> Result:
         finally:
             await gate.aclose()
 
-    return asyncio.run(run())
+    with prints_to_stderr():
+        return asyncio.run(run())
 
 
 def _report(result: Result, as_asked: bool, as_json: bool) -> None:

@@ -26,6 +26,9 @@ from callgate.core.tool import Tool
 from callgate.store.audit import Record
 
 if TYPE_CHECKING:
+    from callgate import providers as providers
+    from callgate import search as search
+    from callgate import testing as testing
     from callgate.agent import Agent
 
 __all__ = [

@@ -1,4 +1,4 @@
-"""The audit as CSV or JSON Lines, a batch at a time, so that memory stays flat at any size."""
+"""Records and tickets as plain data, and the audit as CSV or JSON Lines, in flat memory."""
 
 import csv
 import io
@@ -11,13 +11,14 @@ import msgspec
 
 from callgate.core.blocking import run_sync
 from callgate.core.caller import Caller
-from callgate.core.errors import DefinitionError, Denied
+from callgate.core.errors import DefinitionError, Denied, Invalid
 from callgate.core.gate import Gate
 from callgate.core.text import is_hidden, visible
+from callgate.core.ticket import Approval, Ticket
 from callgate.store import Tx, audit
 from callgate.store.audit import Cursor, Record
 
-__all__ = ["FIELDS", "MEDIA_TYPES", "Filters", "as_dict", "export", "export_sync"]
+__all__ = ["FIELDS", "MEDIA_TYPES", "Filters", "as_dict", "export", "export_sync", "ticket_dict"]
 
 MEDIA_TYPES: Final = {"csv": "text/csv; charset=utf-8", "jsonl": "application/x-ndjson"}
 FIELDS: Final = (
@@ -27,6 +28,7 @@ FIELDS: Final = (
 _BATCH = 1000
 # A spreadsheet in a European locale starts a new cell at each semicolon, quoted or not.
 _FORMULA = re.compile(r'(?:^|(?<=;))(?=[ "]*+[-=+@＝＋－＠])')
+_CURSOR = re.compile(r"(\d{1,11}(?:\.\d+)?)_(\d{1,18})_(\d{1,9})")
 _encode = msgspec.json.Encoder().encode
 
 
@@ -49,9 +51,8 @@ class Filters(TypedDict, total=False):
 
 def as_dict(record: Record) -> dict[str, Any]:
     """One line of an export. `arguments` is the text as sent, which is not always JSON."""
-    at = datetime.fromtimestamp(record.at, UTC).isoformat(timespec="microseconds")
     return {
-        "at": at.replace("+00:00", "Z"),
+        "at": _stamp(record.at),
         "event": record.event,
         "status": record.status,
         "tool": record.tool,
@@ -66,6 +67,49 @@ def as_dict(record: Record) -> dict[str, Any]:
         "arguments": record.arguments_text,
         "detail": record.detail,
     }
+
+
+def ticket_dict(ticket: Ticket) -> dict[str, Any]:
+    """For msgspec to encode. `arguments` keeps the text that the approver sees."""
+    approval = ticket.approval
+    return {
+        "id": ticket.id,
+        "state": ticket.state,
+        "tool": ticket.tool,
+        "arguments": msgspec.Raw(ticket.arguments_text),
+        "summary": ticket.summary,
+        "caller": ticket.caller.id,
+        "tenant": ticket.caller.tenant,
+        "conversation": ticket.conversation,
+        "approval": approval.value if isinstance(approval, Approval) else approval,
+        "decided_by": ticket.decided_by and ticket.decided_by.id,
+        "created": _stamp(ticket.created),
+        "due": ticket.due and _stamp(ticket.due),
+    }
+
+
+def _stamp(seconds: float) -> str:
+    at = datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds")
+    return at.replace("+00:00", "Z")
+
+
+def read_time(name: str, text: str | None) -> float | None:
+    """A filter's time, written as records show it. With no offset it is in UTC."""
+    if text is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise Invalid(f"{name} must be a time such as 2026-03-01T09:30, in UTC.") from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def read_cursor(name: str, text: str | None) -> Cursor | None:
+    if text is None:
+        return None
+    if not (parts := _CURSOR.fullmatch(text)):
+        raise Invalid(f"{name} is damaged. Start again from the audit's first page.")
+    return float(parts[1]), int(parts[2]), int(parts[3])
 
 
 def export(gate: Gate, format: str, **filters: Unpack[Filters]) -> AsyncGenerator[bytes, None]:

@@ -19,6 +19,8 @@ from callgate.core.text import visible
 from callgate.core.ticket import Approval, State, Ticket
 
 _TIMEOUT_SECONDS = 15
+_SLACK_CHARS = 1400
+"""Under its limit of 3,000, even if each counts as two."""
 
 
 class NotTaken(Exception):
@@ -80,11 +82,8 @@ class Webhook:
             State.PENDING: f"is waiting for {role or 'their own confirmation'}",
             State.IN_DOUBT: "is in doubt, and someone must check whether it took effect",
         }.get(ticket.state, f"is already {ticket.state}")
-        lines = [
-            f"{gate}: {ticket.tool} for {ticket.caller.id} {stands}.",
-            ticket.summary,
-            url or f"Ticket {ticket.id}",
-        ]
+        headline = _for_slack(f"{gate}: {ticket.tool} for {ticket.caller.id} {stands}.")
+        where = _for_slack(url or f"Ticket {ticket.id}")
         data: dict[str, Any] = {
             "gate": gate,
             "ticket": ticket.id,
@@ -104,12 +103,28 @@ class Webhook:
             "type": f"ticket.{ticket.state}",
             "timestamp": datetime.fromtimestamp(ticket.created, UTC),
             "data": data,
-            # For Slack, where unescaped angle brackets would make mentions and disguised links.
-            "text": "\n".join(html.escape(visible(line), quote=False) for line in lines if line),
+            # The summary quotes the model, so it stays out of `text`, where chat services make
+            # links of bare addresses. In a block of plain text, nothing is markup.
+            "text": f"{headline}\n{where}",
+            "blocks": [
+                *(_section("plain_text", x) for x in (headline, _for_slack(ticket.summary)) if x),
+                _section("mrkdwn", f"<{where}>") if url else _section("plain_text", where),
+            ],
             "mrkdwn": False,
             "unfurl_links": False,
             "unfurl_media": False,
         }
+
+
+def _for_slack(text: str | None) -> str:
+    """Unescaped angle brackets would make mentions and disguised links."""
+    escaped = html.escape(visible(text or "").strip(), quote=False)
+    # Slack refuses the whole message if a block is too long.
+    return escaped if len(escaped) <= _SLACK_CHARS else f"{escaped[:_SLACK_CHARS]}…"
+
+
+def _section(kind: str, text: str) -> dict[str, Any]:
+    return {"type": "section", "text": {"type": kind, "text": text}}
 
 
 def _checked(what: str, url: str) -> str:

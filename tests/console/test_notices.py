@@ -54,11 +54,27 @@ async def test_the_reference_library_accepts_a_webhooks_signature(receiver, stor
         body, headers = await taken(receiver.got)
     payload = standardwebhooks.Webhook(SECRET).verify(body, headers)
     assert (payload["type"], payload["data"]["ticket"]) == ("ticket.pending", ticket)
-    assert payload["text"] == (
-        "desk: pay for &lt;!channel&gt; is waiting for staff.\nPay 5\n"
-        f"https://desk.test/ai/tickets/{ticket}"
-    )
+    headline = "desk: pay for &lt;!channel&gt; is waiting for staff."
+    link = f"https://desk.test/ai/tickets/{ticket}"
+    assert payload["text"] == f"{headline}\n{link}"
+    assert [each["text"]["text"] for each in payload["blocks"]] == [headline, "Pay 5", f"<{link}>"]
     assert b"private" not in body
+
+
+async def test_what_a_model_wrote_reaches_slack_only_as_plain_text_that_fits(receiver):
+    gate, _ = make_gate()
+
+    @gate.write(summary=lambda note: note)
+    def write_down(note: str) -> None: ...
+
+    gate.on_ticket(Webhook(receiver.url))
+    async with gate:
+        await ask(gate, "write_down", note="https://lure.test @here <!channel>\n" + "&" * 3000)
+        payload = json.loads((await taken(receiver.got))[0])
+    parts = [each["text"] for each in payload["blocks"]]
+    assert "lure" not in payload["text"] and {each["type"] for each in parts} == {"plain_text"}
+    assert parts[1]["text"].startswith("https://lure.test @here &lt;!channel&gt;\\n")
+    assert all(0 < len(each["text"]) <= 3000 for each in parts)
 
 
 async def test_arguments_are_sent_on_request_with_secrets_masked(receiver):

@@ -10,8 +10,8 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from callgate import Caller, Retryable
-from callgate.web import Jwt, jwts
+from callgate import Caller, DefinitionError, Retryable
+from callgate.web import Jwt, create_app, jwts
 from tests.mcp.sample import sample_gate
 from tests.web.serving import served
 
@@ -134,6 +134,20 @@ async def test_no_jwt_both_calls_and_decides(provider, may_decide):
         approve = f"tickets/{(await post('tools/pay_confirmed')).json()['ticket']}/approve"
         assert (await post(approve)).status_code == 403
         assert gate.memo["done"] == []
-        both = {"aud": [AUDIENCE, DECIDERS]}
-        codes = [(await post(path, **both)).status_code for path in ("tools/pay_approved", approve)]
-        assert codes == ([403, 200] if may_decide else [202, 403])
+        paths = "tools/pay_approved", approve
+        for audiences, if_may_decide, otherwise in [
+            ([AUDIENCE, DECIDERS], [401, 401], [202, 403]),
+            ([DECIDERS], [403, 200], [401, 401]),
+        ]:
+            codes = [(await post(path, aud=audiences)).status_code for path in paths]
+            assert codes == (if_may_decide if may_decide else otherwise)
+
+
+async def test_two_providers_cannot_name_the_same_caller(provider):
+    first = Jwt(issuer="https://login.test", audience=AUDIENCE)
+    rules = {"issuer": provider.url, "audience": AUDIENCE}
+    with pytest.raises(DefinitionError, match="id_prefix"):
+        create_app(sample_gate(), auth=[first, Jwt(**rules)])
+    create_app(sample_gate(), auth=[first, second := Jwt(**rules, id_prefix="partner:")])
+    assert (await second(provider.sign())).caller.id == "partner:ann"
+    assert await second(provider.sign(sub="")) is None

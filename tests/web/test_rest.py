@@ -147,7 +147,7 @@ async def test_reject_and_settle(client_for, ann, gate):
 async def test_pages_add_up_and_the_audit_is_the_auditors(client_for, ann):
     for amount in range(7):
         await ann.post("/v1/tools/pay_approved", json={"amount": amount})
-    assert (await ann.get("/v1/audit")).status_code == 403
+    assert (await (await client_for(ANN, decides=True)).get("/v1/audit")).status_code == 403
     staff = await client_for(STAFF, decides=True)
     for path, key in [("tickets", "tickets"), ("audit", "records")]:
         seen, query = [], {"limit": 3}
@@ -160,8 +160,28 @@ async def test_pages_add_up_and_the_audit_is_the_auditors(client_for, ann):
         assert seen == (await staff.get(f"/v1/{path}")).json()[key] and len(seen) == 7
 
 
+async def test_an_auditors_calling_token_reads_no_audit_and_its_attempts_are_in_it(client_for, ann):
+    ticket = (await ann.post("/v1/tools/pay_approved", json={"amount": 1})).json()["ticket"]
+    model, person = await client_for(STAFF), await client_for(STAFF, decides=True)
+    tried = [("GET", "/v1/audit"), ("POST", f"/v1/tickets/{ticket}/approve")]
+    assert [(await model.request(*each)).status_code for each in tried] == [403, 403]
+    records = (await person.get("/v1/audit?status=denied")).json()["records"]
+    assert [tuple(json.loads(each["arguments"]).values()) for each in records] == tried[::-1]
+    assert {each["caller"] for each in records} == {STAFF.id}
+
+
+async def test_a_time_that_is_given_out_works_as_a_filter(client_for, ann):
+    await ann.post("/v1/tools/whoami")
+    await ann.post("/v1/tools/pay_approved", json={"amount": 1})
+    staff = await client_for(STAFF, decides=True)
+    (ticket,) = (await staff.get("/v1/tickets")).json()["tickets"]
+    for since, count in [("2020-01-01", 2), (ticket["due"], 0)]:
+        page = await staff.get("/v1/audit", params={"since": since})
+        assert len(page.json()["records"]) == count
+
+
 async def test_a_bad_request_names_its_cause(client_for):
-    staff = await client_for(STAFF)
+    staff, auditor = await client_for(STAFF), await client_for(STAFF, decides=True)
     for method, path, body, code, cause in [
         ("GET", "tickets?stat=done", "", 400, '"state"'),
         ("GET", "tickets?state=nope", "", 400, "state"),
@@ -179,7 +199,8 @@ async def test_a_bad_request_names_its_cause(client_for):
         ("POST", "calls", '{"name": "echo", "arguments": "\\ud800"}', 400, "body"),
         ("POST", "calls", "[" * 100_000, 400, "body"),
     ]:
-        response = await staff.request(method, f"/v1/{path}", content=body)
+        client = auditor if path.startswith("audit") else staff
+        response = await client.request(method, f"/v1/{path}", content=body)
         assert response.status_code == code and cause in response.json()["message"], path
 
 

@@ -120,7 +120,9 @@ def _serve_stdio(app: str, caller: Caller, given: dict[str, Any]) -> None:
     def place(ticket: str) -> str:
         if settings.url:
             return f"at {settings.url.rstrip('/')}/tickets/{ticket}"
-        return f"in a terminal, with: callgate tickets approve {named} {ticket}"
+        # As it stands, the command asks at a terminal, and fails in a model's shell.
+        command = f"callgate tickets approve {named} {ticket}"
+        return f"in their own terminal. Give them this command, and never run it: {command}"
 
     async def run() -> None:
         await pipes.open()

@@ -18,6 +18,8 @@ from callgate.mcp.reading import allow_subscription
 
 _LOOK_SECONDS = 0.2
 _MOST_SUBSCRIPTIONS = 1000
+_MOST_STREAMS = 10_000
+"""The SDK's own limit is one that four callers could fill."""
 _LISTS: tuple[events.ServerEvent, ...] = (
     events.ToolsListChanged(),
     events.ResourcesListChanged(),
@@ -41,7 +43,7 @@ class Changes:
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
         self._bus = InMemorySubscriptionBus()
-        self._streams = ListenHandler(self._bus)
+        self._streams = ListenHandler(self._bus, max_subscriptions=_MOST_STREAMS)
         self.links: dict[str | None, Link] = {}
 
     async def watch(self) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from callgate.core.caller import Caller
-from callgate.core.errors import DefinitionError, Denied, StoreError, needs_extra
+from callgate.core.errors import DefinitionError, Denied, MissingExtra, StoreError, needs_extra
 from callgate.core.gate import Gate
 from callgate.core.lifespans import Lifespans
 from callgate.core.proposal import report
@@ -53,7 +53,10 @@ class App:
         self.mcp: GateServer | None = None
         """The SDK's server, for handlers of your own."""
         if settings.mcp:
-            self.mcp = import_module("callgate.mcp.server").GateServer(gate, settings)
+            try:
+                self.mcp = import_module("callgate.mcp.server").GateServer(gate, settings)
+            except MissingExtra as error:
+                raise MissingExtra(f"{error}, or serve with --no-mcp (mcp=False).") from error
         self._guard = Guard(gate, settings)
         self._rest = Rest(gate, settings, self._guard)
         self._console: ASGIApp | None = None
@@ -120,11 +123,8 @@ class App:
             await self._serve(scope, receive, send)
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange, path, guard = (
-            Exchange(scope, receive, send, self.settings),
-            _path(scope),
-            self._guard,
-        )
+        exchange = Exchange(scope, receive, send, self.settings)
+        path, guard = _path(scope), self._guard
         try:
             if path in ("/healthz", "/readyz"):  # A probe comes by address, and has no token.
                 return await self._health(exchange, path)

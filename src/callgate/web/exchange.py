@@ -11,7 +11,7 @@ import msgspec
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from callgate.core.deadline import resume
+from callgate.core.deadline import Overdue, resume, within
 from callgate.core.loops import for_running_loop
 from callgate.web.settings import Settings
 
@@ -21,7 +21,7 @@ _JSON = b"content-type", b"application/json"
 _NO_STORE = b"cache-control", b"no-store"
 _ONLY_ONCE = (b"host", b"authorization", b"origin", b"idempotency-key", b"mcp-session-id")
 _WATCH_SECONDS = 0.05
-_BODY_SECONDS = 60
+BODY_SECONDS = 60
 _NEVER_SECONDS = 1e9
 """The gate keeps a call's deadline."""
 
@@ -70,24 +70,20 @@ class Exchange:
         declared = self.headers.get(b"content-length", b"")
         if declared.isdigit() and (len(declared) > 18 or int(declared) > most):
             raise _too_large(most)
-        event = await self.receive()
-        body: bytes = event.get("body", b"")
-        if event.get("more_body"):
-            parts, size = [body], len(body)
-            try:
-                async with asyncio.timeout(_BODY_SECONDS):
-                    while event.get("more_body") and size <= most:
-                        event = await self.receive()
-                        parts.append(event.get("body", b""))
-                        size += len(parts[-1])
-            except TimeoutError:
-                raise Refused(408, "timeout", "The request's body came too slowly.") from None
-            body = b"".join(parts)
-        if event["type"] != "http.request":
-            raise ClientDisconnect
-        if len(body) > most:
-            raise _too_large(most)
-        return body
+        try:
+            return await within(monotonic() + BODY_SECONDS, self._read(most))
+        except Overdue:
+            raise Refused(408, "timeout", "The request's body came too slowly.") from None
+
+    async def _read(self, most: int) -> bytes:
+        parts, size = list[bytes](), 0
+        while (event := await self.receive())["type"] == "http.request":
+            parts.append(event.get("body", b""))
+            if (size := size + len(parts[-1])) > most:
+                raise _too_large(most)
+            if not event.get("more_body"):
+                return b"".join(parts)
+        raise ClientDisconnect
 
     async def respond(self, status: int, body: bytes, headers: Iterable[Header] = ()) -> None:
         every = [_JSON, (b"content-length", b"%d" % len(body)), *headers]

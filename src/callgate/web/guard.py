@@ -1,6 +1,7 @@
 """What a request must pass before it is read: Host, Origin, token, and room for one more."""
 
 import asyncio
+import json
 import logging
 import math
 import re
@@ -13,8 +14,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from callgate.core.caller import Caller
-from callgate.core.errors import Denied, Retryable, StoreError
+from callgate.core.errors import DefinitionError, Denied, Retryable, StoreError
 from callgate.core.gate import Gate
+from callgate.core.result import Status
 from callgate.core.session import Session
 from callgate.core.text import label
 from callgate.web.exchange import Exchange, Refused
@@ -50,6 +52,11 @@ class Guard:
         self._gate, self._settings = gate, settings
         self._authenticators: tuple[Authenticator, ...] = Tokens(gate), *settings.auth
         self._providers = [each.rules for each in settings.auth if isinstance(each, Jwt)]
+        if len(bare := {each.issuer for each in self._providers if each.id_prefix is None}) > 1:
+            raise DefinitionError(
+                f"{' and '.join(sorted(bare))} may give one subject to two people, who would be "
+                'one caller here. Set id_prefix on all but one, as in id_prefix="partner:".'
+            )
         named = [urlsplit(settings.url or "").hostname or "", *map(_bare, settings.hosts)]
         self._hosts = [*LOOPBACK, *filter(None, named)]
         self.origins = [_origin(each) for each in (settings.url, *settings.origins) if each]
@@ -74,10 +81,8 @@ class Guard:
 
     def check_origin(self, exchange: Exchange) -> None:
         if (given := exchange.headers.get(b"origin")) is not None:
-            origin, host = (
-                given.decode("latin-1").lower(),
-                exchange.headers[b"host"].decode().lower(),
-            )
+            origin = given.decode("latin-1").lower()
+            host = exchange.headers[b"host"].decode().lower()
             # With hosts="*" any name passes as our own, so being the same origin proves nothing.
             is_same = origin in (f"http://{host}", f"https://{host}") and "*" not in self._hosts
             if not is_same and origin not in self.origins:
@@ -143,14 +148,21 @@ class Guard:
     def calling(self, exchange: Exchange, holder: Pass) -> Session:
         if holder.decides:
             text = "This token decides tickets, and cannot call. Use one made without --decide."
-            raise self._challenge(exchange, 403, "insufficient_scope", text)
+            raise self._wrong_kind(exchange, holder, text)
         return holder.session
 
     def deciding(self, exchange: Exchange, holder: Pass) -> Caller:
+        """The person behind a token that no model holds."""
         if not holder.decides:
-            text = "This token calls tools, and cannot decide. Use one made with --decide."
-            raise self._challenge(exchange, 403, "insufficient_scope", text)
+            text = "This token only calls tools. To decide or audit, use one made with --decide."
+            raise self._wrong_kind(exchange, holder, text)
         return holder.session.caller
+
+    def _wrong_kind(self, exchange: Exchange, holder: Pass, text: str) -> Refused:
+        """Audited, since it may be a model that tries to approve its own call."""
+        asked = json.dumps({key: label(exchange.scope[key]) for key in ("method", "path")})
+        holder.session.record("request:", Status.DENIED, asked, kind="request", detail=text)
+        return self._challenge(exchange, 403, "insufficient_scope", text)
 
     def _challenge(self, exchange: Exchange, status: int, error: str | None, text: str) -> Refused:
         parts = [f'resource_metadata="{exchange.base_url()}{METADATA}/mcp"']
@@ -199,7 +211,8 @@ def _bare(host: str) -> str:
 
 def _origin(url: str) -> str:
     parts = urlsplit(url.lower())
-    return f"{parts.scheme}://{parts.netloc}"
+    usual_port = ":443" if parts.scheme == "https" else ":80"  # A browser leaves it out.
+    return f"{parts.scheme}://{parts.netloc.removesuffix(usual_port)}"
 
 
 def _shown(header: bytes) -> str:

@@ -37,6 +37,8 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
     audience: str
     jwks_url: str | None = None
     subject_claim: str = "sub"
+    id_prefix: str | None = None
+    """Put before the subject, to keep apart the people of two providers."""
     roles_claim: str = "roles"
     roles: dict[str, str | tuple[str, ...]] | None = None
     """From the claim's values to roles. With it, other values give no role."""
@@ -100,7 +102,10 @@ class Jwt:
 
     def _grant(self, claims: Mapping[str, Any]) -> Grant:
         rules = self.rules
-        decides = rules.decide_audience in _strings(claims["aud"])
+        audiences = _strings(claims["aud"])
+        decides = rules.decide_audience in audiences
+        if decides and rules.audience in audiences:  # A client may have got it to give to a model.
+            raise ValueError("it is for both audience and decide_audience")
         scopes = " ".join(_strings(claims.get("scope") or claims.get("scp"))).split()
         if rules.scope and not decides and not set(rules.scope.split()) <= set(scopes):
             raise Denied(f"This token lacks the scope {rules.scope}.")
@@ -111,7 +116,7 @@ class Jwt:
             roles = [role for value in roles for role in _strings(rules.roles.get(value))]
         found = {name: _claim(claims, name) for name in rules.attributes}
         caller = Caller(
-            _name(claims, rules.subject_claim),
+            (rules.id_prefix or "") + _name(claims, rules.subject_claim),
             roles,
             _name(claims, rules.tenant_claim) if rules.tenant_claim else None,
             {name: value for name, value in found.items() if value is not None},
@@ -176,7 +181,7 @@ def _claim(claims: Mapping[str, Any], name: str) -> Any:
 
 
 def _name(claims: Mapping[str, Any], claim: str) -> str:
-    if type(value := _claim(claims, claim)) not in (str, int):
+    if type(value := _claim(claims, claim)) not in (str, int) or value == "":
         raise ValueError(f"it has no {claim} claim")
     return str(value)
 

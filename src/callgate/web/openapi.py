@@ -17,6 +17,7 @@ from callgate.web.envelope import rebased
 Json = dict[str, Any]
 _SCHEMAS = "#/components/schemas/"
 _TEXT, _MAYBE_TEXT = {"type": "string"}, {"type": ["string", "null"]}
+_TIME = {"format": "date-time"}
 _KEY = {
     "name": "Idempotency-Key",
     "in": "header",
@@ -112,8 +113,8 @@ def _schemas() -> Json:
         conversation=_MAYBE_TEXT,
         approval=_TEXT,
         decided_by=_MAYBE_TEXT,
-        created={"type": "number"},
-        due={"type": ["number", "null"]},
+        created=_TEXT | _TIME,
+        due={**_MAYBE_TEXT, **_TIME},
     )
     return {**made, "Ticket": ticket, "Error": _object(error=_TEXT, message=_TEXT)}
 

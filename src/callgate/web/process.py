@@ -11,7 +11,10 @@ from callgate.web.app import App
 with needs_extra("web"):
     import uvicorn
 
-    from callgate.web.corking import CorkedProtocol
+    from callgate.web.connection import Connection
+
+_IDLE_SECONDS = 75
+"""Longer than a load balancer keeps an idle connection."""
 
 
 class Server(uvicorn.Server):
@@ -23,13 +26,13 @@ class Server(uvicorn.Server):
         config = uvicorn.Config(
             app,
             lifespan="on",
-            http=CorkedProtocol,
+            http=Connection,
             ws="none",
             log_level="info" if access_log else "warning",
             access_log=access_log,
             server_header=False,
             proxy_headers=False,
-            timeout_keep_alive=75,  # Longer than a load balancer keeps an idle connection.
+            timeout_keep_alive=_IDLE_SECONDS,
             timeout_graceful_shutdown=int(2 * longest) + 1,
         )
         super().__init__(config)

@@ -9,12 +9,12 @@ import msgspec
 from callgate import exports
 from callgate.core import strict_json
 from callgate.core.caller import Caller
-from callgate.core.errors import DefinitionError, Refusal, StoreError
+from callgate.core.errors import DefinitionError, Invalid, Refusal, StoreError
 from callgate.core.gate import Gate
 from callgate.core.result import Result, Status
 from callgate.core.session import RawArguments, Session
 from callgate.core.text import label
-from callgate.core.ticket import Approval, State, Ticket
+from callgate.core.ticket import State
 from callgate.core.tool import Tool, Toolset
 from callgate.providers.dialects import APIS, offer
 from callgate.web.envelope import without
@@ -83,8 +83,8 @@ class AuditQuery(msgspec.Struct):
     status: Name | None = None
     conversation: Name | None = None
     ticket: Name | None = None
-    since: Annotated[float, msgspec.Meta(ge=0, le=1e11)] | None = None
-    before: Annotated[str, msgspec.Meta(pattern=r"^\d{1,11}\.\d+_\d{1,18}_\d{1,9}$")] | None = None
+    since: str | None = None
+    before: str | None = None
     limit: Limit = 100
 
 
@@ -141,13 +141,14 @@ class Rest:
                 session = self._guard.calling(exchange, holder)
                 return 200, {"tools": await _tools(session, _query(exchange, ToolsQuery))}
             case "GET", "tickets":
-                return 200, await self._tickets(holder, _query(exchange, TicketsQuery))
+                return 200, await self._tickets(_viewer(holder), _query(exchange, TicketsQuery))
             case "GET", "tickets", id:
                 return 200, await self._ticket(exchange, holder, id)
             case "POST", "tickets", rest:
                 return 200, await self._decide(exchange, holder, *rest.partition("/")[::2])
             case "GET", "audit":
-                return 200, await self._audit(holder, _query(exchange, AuditQuery))
+                person = self._guard.deciding(exchange, holder)
+                return 200, await self._audit(person, _query(exchange, AuditQuery))
             case "GET", "openapi.json":
                 tools = () if holder.decides else holder.session.tools()
                 document = import_module("callgate.web.openapi").document
@@ -207,33 +208,26 @@ class Rest:
             [{"media_type": each.media_type, "data": each.data} for each in result.images],
         )
 
-    async def _visible(self, holder: Pass, id: str) -> Ticket:
-        """A token that calls is in a model's hands, so it sees only its own caller's tickets."""
-        person = holder.session.caller
-        return await self._gate.ticket(id, by=person if holder.decides else _without_roles(person))
-
-    async def _tickets(self, holder: Pass, query: TicketsQuery) -> dict[str, Any]:
-        person = holder.session.caller
+    async def _tickets(self, person: Caller, query: TicketsQuery) -> dict[str, Any]:
         found = await self._gate.tickets(
             query.state,
             caller=query.caller,
             tool=query.tool,
-            by=person if holder.decides else _without_roles(person),
-            before=await self._visible(holder, query.before) if query.before else None,
+            by=person,
+            before=await self._gate.ticket(query.before, by=person) if query.before else None,
             limit=query.limit,
         )
         last = found[-1].id if len(found) == query.limit else None
-        return {"tickets": list(map(_ticket, found)), "next": last}
+        return {"tickets": list(map(exports.ticket_dict, found)), "next": last}
 
     async def _ticket(self, exchange: Exchange, holder: Pass, id: str) -> dict[str, Any]:
-        ticket = await self._visible(holder, id)
+        ticket = await self._gate.ticket(id, by=_viewer(holder))
         result = ticket.result
         if result.untrusted and not holder.decides:
-            result = await self._gate.session(holder.session.caller, ticket.conversation).outcome(
-                id
-            )
+            session = self._gate.session(holder.session.caller, ticket.conversation)
+            result = await session.outcome(id)  # Marks the conversation as having read it.
         whole = _query(exchange, CallQuery).whole
-        return _ticket(ticket) | {"result": self._outcome(exchange, result, whole)}
+        return exports.ticket_dict(ticket) | {"result": self._outcome(exchange, result, whole)}
 
     async def _decide(self, exchange: Exchange, holder: Pass, id: str, verb: str) -> Outcome:
         if verb not in ("approve", "reject", "settle"):
@@ -250,21 +244,24 @@ class Rest:
             result = await gate.settle(id, by=by, happened=happened)
         return self._outcome(exchange, result)
 
-    async def _audit(self, holder: Pass, query: AuditQuery) -> dict[str, Any]:
-        gate, person = self._gate, holder.session.caller
+    async def _audit(self, person: Caller, query: AuditQuery) -> dict[str, Any]:
+        gate, filters = self._gate, msgspec.structs.asdict(query)
         if gate.auditor not in person.roles:
             raise Refused(403, "denied", f"Reading the audit needs the role {gate.auditor}.")
-        filters = msgspec.structs.asdict(query)
-        if query.before:
-            at, row, index = query.before.split("_")
-            filters["before"] = float(at), int(row), int(index)
+        try:
+            filters["since"] = exports.read_time("since", query.since)
+            filters["before"] = exports.read_cursor("before", query.before)
+        except Invalid as error:
+            raise Refused(400, "invalid", f"The query: {error}") from None
         found = await gate.audit(**filters, by=person)
         last = "_".join(map(repr, found[-1].cursor)) if len(found) == query.limit else None
         return {"records": list(map(exports.as_dict, found)), "next": last}
 
 
-def _without_roles(person: Caller) -> Caller:
-    return Caller(person.id, tenant=person.tenant)
+def _viewer(holder: Pass) -> Caller:
+    """A token that calls is in a model's hands, so it sees only its own caller's tickets."""
+    person = holder.session.caller
+    return person if holder.decides else Caller(person.id, tenant=person.tenant)
 
 
 async def _tools(session: Session, query: ToolsQuery) -> Any:
@@ -274,7 +271,7 @@ async def _tools(session: Session, query: ToolsQuery) -> Any:
     if query.format == "mcp":
         return list(map(import_module("callgate.mcp.wire").definition, tools))
     if query.format:
-        return msgspec.Raw(offer(tools, _api(query.format), model=query.model).encoded)
+        return msgspec.Raw(offer(tools, _api(query.format, "mcp"), model=query.model).encoded)
     if _tool not in tools.memo:
         tools.memo[_tool] = msgspec.Raw(_encode(list(map(_tool, tools))))
     return tools.memo[_tool]
@@ -285,27 +282,10 @@ def _tool(tool: Tool) -> dict[str, Any]:
     return described | {"input_schema": tool.schema, "output_schema": tool.output_schema}
 
 
-def _ticket(ticket: Ticket) -> dict[str, Any]:
-    approval = ticket.approval
-    return {
-        "id": ticket.id,
-        "state": ticket.state,
-        "tool": ticket.tool,
-        "arguments": msgspec.Raw(ticket.arguments_text),
-        "summary": ticket.summary,
-        "caller": ticket.caller.id,
-        "tenant": ticket.caller.tenant,
-        "conversation": ticket.conversation,
-        "approval": approval.value if isinstance(approval, Approval) else approval,
-        "decided_by": ticket.decided_by.id if ticket.decided_by else None,
-        "created": ticket.created,
-        "due": ticket.due,
-    }
-
-
-def _api(format: str) -> str:
+def _api(format: str, *others: str) -> str:
     if format not in APIS:
-        raise Refused(400, "invalid", f'format is one of {", ".join(APIS)}, not "{label(format)}".')
+        known = ", ".join([*APIS, *others])
+        raise Refused(400, "invalid", f'format is one of {known}, not "{label(format)}".')
     return format
 
 

@@ -1,7 +1,6 @@
 """The audit's pages and exports. Only for an auditor, and only their tenant's records."""
 
 import codecs
-import math
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 from typing import Any
@@ -30,26 +29,12 @@ def _columns(visit: Visit) -> dict[str, Any]:
     return {name: visit.query(name) for name in _COLUMNS}
 
 
-def _time(visit: Visit, name: str) -> float | None:
-    if (text := visit.query(name)) is None:
-        return None
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise Invalid(f"{name} must be a time such as 2026-03-01T09:30, in UTC.") from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+def _times(visit: Visit) -> list[float | None]:
+    return [exports.read_time(name, visit.query(name)) for name in ("since", "until")]
 
 
 def _cursor(visit: Visit, name: str) -> Cursor | None:
-    if (text := visit.query(name)) is None:
-        return None
-    try:
-        at, row, index = text.split("_")
-        if math.isfinite(float(at)):
-            return float(at), int(row), int(index)
-    except ValueError:
-        pass
-    raise Invalid("This link is damaged. Start again from the audit's first page.")
+    return exports.read_cursor(name, visit.query(name))
 
 
 async def _search(
@@ -63,7 +48,7 @@ async def _search(
 
 
 async def _page(visit: Visit) -> dict[str, Any]:
-    since, until = _time(visit, "since"), _time(visit, "until")
+    since, until = _times(visit)
     before = _cursor(visit, "before") or (None if until is None else (until, 0, 0))
     found = await _search(visit, _columns(visit), since, before, _ROWS + 1)
     return {
@@ -94,7 +79,7 @@ async def record_page(visit: Visit) -> Response:
 async def download(visit: Visit) -> Response:
     if (format := visit.request.path_params["format"]) not in exports.MEDIA_TYPES:
         raise NotFound("The audit is exported as export.csv or export.jsonl.")
-    since, until = _time(visit, "since"), _time(visit, "until")
+    since, until = _times(visit)
     chunks = exports.export(
         visit.gate, format, since=since, until=until, by=visit.person, **_columns(visit)
     )

@@ -1,5 +1,6 @@
 """What every request goes through: who it is from, whether its form is ours, and the headers."""
 
+import asyncio
 import hmac
 import inspect
 import logging
@@ -21,6 +22,7 @@ from callgate.core.gate import Gate
 from callgate.core.keys import digest
 from callgate.core.threads import in_thread
 from callgate.store import logins
+from callgate.web import exchange
 
 View = Callable[["Visit"], Awaitable[Response]]
 _FORM_BYTES = 64 * 2**10
@@ -183,8 +185,12 @@ class Visit:
 
 async def _read_form(request: Request) -> dict[str, str]:
     body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > _FORM_BYTES:
-            raise HTTPException(413, f"A form may hold {_FORM_BYTES // 1024} KiB at most.")
+    try:
+        async with asyncio.timeout(exchange.BODY_SECONDS):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > _FORM_BYTES:
+                    raise HTTPException(413, f"A form may hold {_FORM_BYTES // 1024} KiB at most.")
+    except TimeoutError:
+        raise HTTPException(408, "The form came too slowly.") from None
     return dict(parse_qsl(body.decode(errors="replace")))

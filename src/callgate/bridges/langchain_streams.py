@@ -10,10 +10,13 @@ from contextvars import ContextVar
 from typing import Any
 from uuid import UUID
 
-from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import AIMessage, ToolCallChunk
-from langchain_core.outputs import LLMResult
-from langchain_core.tracers.context import register_configure_hook
+from callgate.core.errors import needs_extra
+
+with needs_extra("langchain"):
+    from langchain_core.callbacks import BaseCallbackHandler
+    from langchain_core.messages import AIMessage, ToolCallChunk
+    from langchain_core.outputs import LLMResult
+    from langchain_core.tracers.context import register_configure_hook
 
 from callgate.bridges.crossing import as_object
 

@@ -1,6 +1,7 @@
 """How APP is found, and what people who get it wrong are told."""
 
 import json
+import re
 
 import pytest
 
@@ -75,11 +76,11 @@ def test_what_an_app_prints_stays_out_of_a_commands_result(run):
 
 @pytest.mark.parametrize(
     ("tool", "who"),
-    [("pay", "--by ID --role 'night staff' --tenant acme"), ("tip", "--by ann --tenant acme")],
+    [("pay", " --by ID --role 'night staff' --tenant acme"), ("tip", "")],
 )
 def test_a_pending_call_prints_the_whole_command_that_approves_it(run, tool, who):
     done = run("call", "app:desk", tool, "--caller", "ann", "--tenant", "acme", app=APP)
-    assert done.stderr.endswith(f" {who}\n")
+    assert re.search(rf"callgate tickets approve app:desk t_\w+{who}\n$", done.stderr)
 
 
 def test_help_comes_however_it_is_asked_for(run):

@@ -61,7 +61,7 @@ def call(
             if result.status is Status.PENDING and result.ticket and not as_json:
                 who = who_decides(await gate.ticket(result.ticket))
                 hint = f"callgate tickets approve {shlex.quote(target)} {result.ticket} {who}"
-                say(f"Decide it with: {hint}", error=True)
+                say(f"Decide it with: {hint.rstrip()}", error=True)
             return result
 
     with prints_to_stderr():

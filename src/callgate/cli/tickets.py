@@ -6,7 +6,6 @@ import sys
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
-import msgspec
 import typer
 
 from callgate.cli.options import App, AsJson, Roles, Tenant, command, load_gate, prints_to_stderr
@@ -17,6 +16,7 @@ from callgate.core.gate import Gate
 from callgate.core.result import Result, Status
 from callgate.core.text import visible
 from callgate.core.ticket import CALLER, UNATTENDED, UNFINISHED, State, Ticket
+from callgate.exports import ticket_dict
 
 app = command()
 TicketId = Annotated[str, typer.Argument(metavar="TICKET")]
@@ -110,10 +110,11 @@ def settle(
 
 
 def who_decides(ticket: Ticket) -> str:
-    """The options that name someone who may."""
-    role, caller = ticket.approval, ticket.caller
-    words = ["--by", "ID", "--role", role] if isinstance(role, str) else ["--by", caller.id]
-    return shlex.join(words + (["--tenant", caller.tenant] if caller.tenant else []))
+    """The options that name an approver. None for the caller: a model with a shell may read it."""
+    if not isinstance(ticket.approval, str):
+        return ""
+    within = ["--tenant", ticket.caller.tenant] if ticket.caller.tenant else []
+    return shlex.join(["--by", "ID", "--role", ticket.approval, *within])
 
 
 def _decider(
@@ -121,8 +122,10 @@ def _decider(
 ) -> Caller:
     if by is not None:
         return Caller(by, roles or (), tenant)
-    if ticket.approval is not CALLER or not sys.stdin.isatty():
-        raise DefinitionError(f"Say who decides, with: {who_decides(ticket)}")
+    if ticket.approval is not CALLER:
+        raise DefinitionError(f"Say who decides, with: {who_decides(ticket) or '--by ID'}")
+    if not sys.stdin.isatty():
+        raise DefinitionError("This ticket's caller must confirm it, at a terminal of their own.")
     say(_described(ticket), error=True)
     typer.confirm(f"{verb} this as {visible(ticket.caller.id)}?", abort=True, err=True)
     return ticket.caller
@@ -167,18 +170,5 @@ def _described(ticket: Ticket) -> str:
 
 
 def _as_dict(ticket: Ticket) -> dict[str, Any]:
-    return {
-        "id": ticket.id,
-        "state": ticket.state,
-        "tool": ticket.tool,
-        "arguments": msgspec.Raw(ticket.arguments_text),
-        "summary": ticket.summary,
-        "caller": ticket.caller.id,
-        "tenant": ticket.caller.tenant,
-        "conversation": ticket.conversation,
-        "approval": ticket.approval,
-        "decided_by": ticket.decided_by and ticket.decided_by.id,
-        "created": stamp(ticket.created),
-        "due": ticket.due and stamp(ticket.due),
-        "result": {"status": ticket.result.status, "text": ticket.result.text},
-    }
+    result = ticket.result
+    return ticket_dict(ticket) | {"result": {"status": result.status, "text": result.text}}

@@ -6,7 +6,7 @@ from pydantic import SecretStr
 
 from callgate import DefinitionError
 from callgate.mcp import Resource, catalog, prompt, resource
-from tests.mcp.peers import LEGACY, MODERN, over_stdio
+from tests.mcp.peers import LEGACY, MODERN, over_http, over_stdio
 from tests.mcp.sample import ANN, STAFF, until
 
 
@@ -119,6 +119,18 @@ async def test_changes_are_told_only_to_those_who_may_read(gate, era):
     assert [each["params"].get("uri") for each in peer.notifications[:-1]] == uris[:1]
     if era == MODERN:
         assert "result" in await listening
+
+
+async def test_what_a_2025_session_keeps_is_bounded(gate):
+    async with over_http(gate, ANN, LEGACY) as peer:
+        uris = [f"files://{number}".ljust(2**15, "x") for number in range(9)]
+        answers = [await peer.request("resources/subscribe", uri=uri) for uri in uris]
+        assert ["result" in each for each in answers] == [True] * 8 + [False]
+        for size, code in [(100_000, 200), (2**17, 413)]:
+            del peer.headers["Mcp-Session-Id"]
+            about = {"capabilities": {}, "clientInfo": {"name": "x" * size, "version": "1"}}
+            await peer.request("initialize", protocolVersion=LEGACY, **about)
+            assert peer.last.status_code == code
 
 
 def test_a_wrong_declaration_is_refused_by_name(gate):

@@ -1,4 +1,5 @@
 import asyncio
+import sys
 import time
 
 import httpx2
@@ -212,3 +213,10 @@ async def test_a_revoked_tokens_stream_carries_nothing_more(gate, era):
             await asyncio.sleep(1)
             gate.read(lambda: "", name="second")
             assert [each async for each in parts if "list_changed" in each] == []
+
+
+async def test_without_the_mcp_extra_rest_is_still_served(gate, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mcp", None)
+    async with served(gate) as url, await http_client(gate, url, ANN) as client:
+        codes = [(await client.post(path)).status_code for path in ("/v1/tools/whoami", "/mcp")]
+    assert codes == [200, 404]

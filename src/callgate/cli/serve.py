@@ -19,7 +19,7 @@ from callgate.core.caller import Caller
 from callgate.core.errors import DefinitionError
 from callgate.core.gate import Gate
 from callgate.web.pipes import take_standard_streams
-from callgate.web.settings import LOOPBACK, settings_for
+from callgate.web.settings import LOOPBACK, has_mcp, settings_for
 
 app = command()
 _EVERY_ADDRESS = ("0.0.0.0", "::", "")
@@ -45,7 +45,7 @@ def serve(
         bool | None, typer.Option(help="Let callers confirm in their MCP client. Default: yes.")
     ] = None,
     console: Annotated[bool | None, typer.Option(help="Serve the console. Default: yes.")] = None,
-    mcp: Annotated[bool | None, typer.Option(help="Serve MCP. Default: yes.")] = None,
+    mcp: Annotated[bool | None, typer.Option(help="Serve MCP. Default: if installed.")] = None,
     access_log: Annotated[bool, typer.Option("--access-log", help="Log each request.")] = False,
     stdio: Annotated[bool, typer.Option("--stdio", help="Serve one local MCP client.")] = False,
     caller: Annotated[str | None, typer.Option(help="With --stdio: who is calling.")] = None,
@@ -101,6 +101,8 @@ def _serve_http(app: str, host: str, port: int, given: dict[str, Any], access_lo
             for name, path in parts.items():
                 if path:
                     _say(f"  {name:<9}{(settings.url or base).rstrip('/')}{path}")
+            if not has_mcp():
+                _say("  MCP      is off, since callgate's mcp extra is not installed")
             _say(f"  Tokens   callgate token create {shlex.quote(app)} CALLER [--decide]")
 
         server = process.Server(served, announce, access_log=access_log)

@@ -18,6 +18,8 @@ from callgate.mcp.reading import allow_subscription
 
 _LOOK_SECONDS = 0.2
 _MOST_SUBSCRIPTIONS = 1000
+_URI_CHARS = 2**18
+"""Of all the subscriptions of a session, which outlives its requests and their limits."""
 _MOST_STREAMS = 10_000
 """The SDK's own limit is one that four callers could fill."""
 _LISTS: tuple[events.ServerEvent, ...] = (
@@ -112,7 +114,10 @@ class Changes:
         await allow_subscription(session, uri)
         if (link := self.links.get(id)) is None:
             raise MCPError(types.INVALID_REQUEST, "Send notifications/initialized first.")
-        if len(link.uris) >= _MOST_SUBSCRIPTIONS:
+        if (
+            len(link.uris) >= _MOST_SUBSCRIPTIONS
+            or len(uri) + sum(map(len, link.uris)) > _URI_CHARS
+        ):
             raise MCPError(types.INVALID_REQUEST, "This session has too many subscriptions.")
         link.uris.add(uri)
 

@@ -27,6 +27,8 @@ from callgate.mcp.wire import traits
 from callgate.web.exchange import Exchange, Refused
 
 _MODERN = lean.MODERN.encode()
+_GREETING_BYTES = 2**17
+"""The SDK keeps what `initialize` says for as long as its session lasts."""
 _KEEP_ALIVE_SECONDS = 60
 """A 2025 session's calls go to the SDK at least this often, or it would end the session as idle."""
 
@@ -61,7 +63,11 @@ class Http:
             visit.link = id.decode("latin-1")
             link = self._own_link(visit)
         body = await exchange.body() if exchange.scope["method"] == "POST" else None
-        if body and (message := lean.read(body, visit)):
+        message = lean.read(body, visit) if body else None
+        may_greet = message.method == "initialize" if message else not link and version != _MODERN
+        if may_greet and len(body or b"") > _GREETING_BYTES:
+            raise Refused(413, "too_large", f"initialize is at most {_GREETING_BYTES:,} bytes.")
+        if message:
             if version == _MODERN:
                 if mismatch := self._param_mismatch(exchange, message, visit):
                     return await exchange.respond(400, mismatch)

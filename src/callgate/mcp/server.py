@@ -211,7 +211,7 @@ class _StoredKey:
     async def load(self, gate: Gate) -> None:
         if not self._is_shared:
             with suppress(StoreError):  # Until the store is back, only this process can unseal.
-                key = await gate.store.write(tokens.sealing_key, gate.name, os.urandom(32))
+                key = await gate.store.write(tokens.key_for, gate.name, "request state")
                 self._codec, self._is_shared = AESGCMRequestStateCodec([key]), True
 
     def seal(self, payload: bytes) -> str:

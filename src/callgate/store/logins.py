@@ -1,6 +1,4 @@
-"""The console's sign-ins, and the key that signs its forms."""
-
-import os
+"""The console's sign-ins."""
 
 from callgate.store.database import Tx
 
@@ -17,8 +15,3 @@ def find(tx: Tx, name: str) -> bytes | None:
 
 def remove(tx: Tx, name: str) -> None:
     tx.run("DELETE FROM logins WHERE name = ?", name)
-
-
-def form_key(tx: Tx, gate: str) -> bytes:
-    tx.insert("form_keys", ("gate", "secret"), [(gate, os.urandom(32))], "ON CONFLICT DO NOTHING")
-    return bytes(tx.all("SELECT secret FROM form_keys WHERE gate = ?", gate)[0][0])

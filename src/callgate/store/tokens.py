@@ -1,5 +1,7 @@
 """Bearer tokens as rows. Only a digest of each secret is kept."""
 
+import hmac
+import os
 from dataclasses import dataclass
 
 from callgate.core.caller import Caller
@@ -49,7 +51,9 @@ def remove(tx: Tx, gate: str, id: str, digest: str) -> bool:
     )
 
 
-def sealing_key(tx: Tx, gate: str, fresh: bytes) -> bytes:
-    """The gate's key, which is `fresh` if it had none."""
-    tx.insert("sealing_keys", ("gate", "secret"), [(gate, fresh)], "ON CONFLICT (gate) DO NOTHING")
-    return bytes(tx.all("SELECT secret FROM sealing_keys WHERE gate = ?", gate)[0][0])
+def key_for(tx: Tx, gate: str, purpose: str) -> bytes:
+    """A secret key that every process of the gate shares. Each purpose has its own."""
+    fresh = gate, os.urandom(32)
+    tx.insert("sealing_keys", ("gate", "secret"), [fresh], "ON CONFLICT (gate) DO NOTHING")
+    root = bytes(tx.all("SELECT secret FROM sealing_keys WHERE gate = ?", gate)[0][0])
+    return hmac.digest(root, purpose.encode(), "sha256")

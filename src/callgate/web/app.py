@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from callgate.core.caller import Caller
-from callgate.core.errors import DefinitionError, Denied, MissingExtra, StoreError, needs_extra
+from callgate.core.errors import DefinitionError, Denied, StoreError, needs_extra
 from callgate.core.gate import Gate
 from callgate.core.lifespans import Lifespans
 from callgate.core.proposal import report
@@ -53,10 +53,7 @@ class App:
         self.mcp: GateServer | None = None
         """The SDK's server, for handlers of your own."""
         if settings.mcp:
-            try:
-                self.mcp = import_module("callgate.mcp.server").GateServer(gate, settings)
-            except MissingExtra as error:
-                raise MissingExtra(f"{error}, or serve with --no-mcp (mcp=False).") from error
+            self.mcp = import_module("callgate.mcp.server").GateServer(gate, settings)
         self._guard = Guard(gate, settings)
         self._rest = Rest(gate, settings, self._guard)
         self._console: ASGIApp | None = None
@@ -146,7 +143,7 @@ class App:
                 if not is_mcp:
                     await self._rest.serve(exchange, holder, path)
                 elif running.mcp is None:
-                    raise Refused(404, "not_found", "MCP is turned off here.")
+                    raise Refused(404, "not_found", "MCP is turned off here, or not installed.")
                 elif is_stream:
                     await self._stream(running.mcp, exchange, holder)
                 else:

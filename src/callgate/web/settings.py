@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from difflib import get_close_matches
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Annotated, Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -18,6 +19,10 @@ Seconds = Annotated[float, msgspec.Meta(ge=0, lt=1e9)]
 LOOPBACK = frozenset({"localhost", "127.0.0.1", "::1"})
 
 
+def has_mcp() -> bool:
+    return find_spec("mcp") is not None
+
+
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
     auth: tuple[Any, ...] = ()
     """Authenticators that are asked when a token is not one of the gate's own."""
@@ -25,7 +30,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """Where clients reach the app, if that is not a loopback address."""
     hosts: tuple[str, ...] = ()
     origins: tuple[str, ...] = ()
-    mcp: bool = True
+    mcp: bool = msgspec.field(default_factory=has_mcp)
     console: bool = True
     instructions: str | None = None
     search: bool = False

@@ -21,7 +21,7 @@ from callgate.core.errors import DefinitionError, Denied, NotFound, Refusal, Sto
 from callgate.core.gate import Gate
 from callgate.core.keys import digest
 from callgate.core.threads import in_thread
-from callgate.store import logins
+from callgate.store import tokens
 from callgate.web import exchange
 
 View = Callable[["Visit"], Awaitable[Response]]
@@ -81,7 +81,7 @@ class Site:
     async def _answer(self, visit: "Visit", view: View, public: bool) -> Response:
         request = visit.request
         self._form_key = self._form_key or await self.gate.store.write(
-            logins.form_key, self.gate.name
+            tokens.key_for, self.gate.name, "forms"
         )
         visit.signed_in = await self._identify(request)
         if visit.signed_in is None and not public:

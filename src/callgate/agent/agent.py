@@ -3,31 +3,32 @@
 import asyncio
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from types import UnionType
+from typing import Any, Generic
+
+from typing_extensions import TypeForm
 
 from callgate.agent.conversation import name_of, unpack
 from callgate.agent.history import Entry
 from callgate.agent.loop import Loop
 from callgate.agent.output import Output
-from callgate.agent.run import Event, Finished, Run
+from callgate.agent.run import Event, Finished, Run, T
 from callgate.agent.secrecy import shown
 from callgate.core.blocking import run_sync, twin
 from callgate.core.caller import names
 from callgate.core.errors import DefinitionError, Invalid
+from callgate.core.session import Session, as_session
 from callgate.providers.events import TurnEvent
 from callgate.providers.model import Model
 from callgate.providers.runner import Choose, Confirm
 from callgate.providers.wire.values import whole_text
 from callgate.store import conversations
 
-if TYPE_CHECKING:
-    from callgate.core.session import Session
-
 Guesses = Iterable[tuple[str, Any]]
 Listener = Callable[[TurnEvent], object]
 
 
-class Agent:
+class Agent(Generic[T]):
     """Holds no state of any run, so one agent can serve every caller at once."""
 
     def __init__(
@@ -35,7 +36,7 @@ class Agent:
         model: Model,
         *,
         instructions: str = "",
-        output: Any = None,
+        output: "TypeForm[T] | UnionType | None" = None,
         output_retries: int = 2,
         fallback: Model | Sequence[Model] = (),
         max_steps: int = 8,
@@ -80,22 +81,22 @@ class Agent:
 
     async def run(
         self,
-        session: "Session",
+        session: Session,
         text: str,
         *,
         tool_choice: str = "auto",
         on_event: Listener | None = None,
-    ) -> Run:
+    ) -> Run[T]:
         """Answers one message. Raises ModelError if no model can be asked."""
         return await self._loop(session, on_event).go(self._checked(text), tool_choice)
 
-    async def resume(self, session: "Session", *, on_event: Listener | None = None) -> Run:
+    async def resume(self, session: Session, *, on_event: Listener | None = None) -> Run[T]:
         """Goes on with no new message: with news of tickets, or where a run was stopped."""
         return await self._loop(session, on_event).go(None, "auto")
 
     async def stream(
-        self, session: "Session", text: str | None = None, *, tool_choice: str = "auto"
-    ) -> AsyncGenerator[Event, None]:
+        self, session: Session, text: str | None = None, *, tool_choice: str = "auto"
+    ) -> AsyncGenerator[TurnEvent | Finished[T], None]:
         """`run` as events, or `resume` with no text. Closing it early cancels the run."""
         events: asyncio.Queue[TurnEvent | None] = asyncio.Queue()
         text = None if text is None else self._checked(text)
@@ -110,8 +111,8 @@ class Agent:
                 await asyncio.wait([task])
 
     def stream_sync(
-        self, session: "Session", text: str | None = None, *, tool_choice: str = "auto"
-    ) -> Generator[Event, None, None]:
+        self, session: Session, text: str | None = None, *, tool_choice: str = "auto"
+    ) -> Generator[TurnEvent | Finished[T], None, None]:
         events = self.stream(session, text, tool_choice=tool_choice)
 
         async def following() -> Event | None:
@@ -128,25 +129,36 @@ class Agent:
             if not sys.is_finalizing():  # By then the background loop has stopped.
                 run_sync(close())
 
-    async def history(self, session: "Session") -> list[Entry]:
+    async def history(self, session: Session) -> list[Entry]:
         """The session's conversation as it is stored, oldest first."""
         name = name_of(session)
         stored = await session.gate.store.read(conversations.entries, name) if name else []
         return [shown(session, unpack(each)) for each in stored]
 
-    async def forget(self, session: "Session") -> None:
+    async def forget(self, session: Session) -> None:
         """Erases the session's conversation. Its tickets and audit records stay."""
         if name := name_of(session):
             await session.gate.store.write(conversations.forget, name)
 
-    run_sync = twin(run)
-    resume_sync = twin(resume)
+    def run_sync(
+        self,
+        session: Session,
+        text: str,
+        *,
+        tool_choice: str = "auto",
+        on_event: Listener | None = None,
+    ) -> Run[T]:
+        return run_sync(self.run(session, text, tool_choice=tool_choice, on_event=on_event))
+
+    def resume_sync(self, session: Session, *, on_event: Listener | None = None) -> Run[T]:
+        return run_sync(self.resume(session, on_event=on_event))
+
     history_sync = twin(history)
     forget_sync = twin(forget)
 
-    def _loop(self, session: "Session", on_event: Listener | None) -> Loop:
+    def _loop(self, session: Session, on_event: Listener | None) -> Loop:
         # Telemetry puts a subclass in the memo, so that it costs nothing when it is off.
-        loop: Loop = session.gate.memo.get(Loop, Loop)(self, session, on_event)
+        loop: Loop = as_session(session).gate.memo.get(Loop, Loop)(self, session, on_event)
         return loop
 
     def _checked(self, text: str) -> str:

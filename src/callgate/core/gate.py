@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from datetime import datetime
 from importlib import import_module
 from types import MappingProxyType
 from typing import Any, Self, TypeVar, Unpack, overload
@@ -57,6 +58,10 @@ class Gate:
         auditor: str = "auditor",
     ) -> None:
         self.name = identifier("A gate's name", name)
+        if not isinstance(limits, Limits | None):
+            raise DefinitionError(
+                f"limits must be a Limits, such as Limits(timeout=5), not {limits!r}."
+            )
         self.limits = limits or Limits()
         self.lookup, self.embedder, self.queue = lookup, embedder, queue
         self.operator, self.auditor = operator, auditor
@@ -198,8 +203,11 @@ class Gate:
         limit: int | None = None,
     ) -> list[Ticket]:
         """Newest first. With `by`, only their own and those that they may decide or settle."""
-        states = [State(each) for each in ([state] if isinstance(state, str) else state or ())]
-        return await self._tickets({"caller": caller, "tool": tool}, states, by, before, limit)
+        states = [state] if isinstance(state, str) else list(state or ())
+        if unknown := [each for each in states if each not in list(State)]:
+            raise DefinitionError(f"{unknown[0]!r} is not one of the states: {', '.join(State)}.")
+        filters = _filters(caller=caller, tool=tool)
+        return await self._tickets(filters, list(map(State, states)), by, before, limit)
 
     async def _tickets(
         self,
@@ -235,7 +243,7 @@ class Gate:
         status: Status | str | None = None,
         conversation: str | None = None,
         ticket: str | None = None,
-        since: float | None = None,
+        since: float | datetime | None = None,
         before: audit.Cursor | None = None,
         limit: int = 100,
         by: Caller | None = None,
@@ -244,15 +252,18 @@ class Gate:
         if limit < 1 or (by is not None and self.auditor not in _person(by).roles):
             return []
         await self.audit_log.flush()
-        filters = {
-            "gate": self.name,
-            "tenant": None if by is None else by.tenant or "",
-            "caller": caller,
-            "tool": tool,
-            "status": status and str(status),
-            "conversation": conversation,
-            "ticket": ticket,
-        }
+        since = since.timestamp() if isinstance(since, datetime) else since
+        if not isinstance(since, int | float | None):
+            raise DefinitionError(f"since must be a datetime or a Unix time, not {since!r:.80}.")
+        filters = _filters(
+            gate=self.name,
+            tenant=None if by is None else by.tenant or "",
+            caller=caller,
+            tool=tool,
+            status=status and str(status),
+            conversation=conversation,
+            ticket=ticket,
+        )
         return await self.store.read(audit.search, filters, since, before, limit)
 
     async def start(self) -> None:
@@ -292,7 +303,16 @@ def _person(caller: Caller) -> Caller:
     return caller
 
 
+def _filters(**given: str | None) -> dict[str, Any]:
+    for name, value in given.items():
+        if not isinstance(value, str | None):
+            raise DefinitionError(f"{name} must be a string, not a {type(value).__name__}.")
+    return given
+
+
 def _ticket_id(id: str) -> str:
+    if isinstance(id, Result | Ticket):
+        raise DefinitionError("Pass a ticket's id: result.ticket, or ticket.id.")
     if not (isinstance(id, str) and id.isprintable()):
         raise NotFound(f"There is no ticket {id!r:.80}.")
     return id

@@ -87,6 +87,12 @@ class Result(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
             return msgspec.json.decode(self.whole)
         return self.whole
 
+    def as_dict(self) -> dict[str, Any]:
+        """Plain JSON data, as a web route can return it. Images are in base64."""
+        shown = "status ok text value images ticket more cached repeated retryable".split()  # noqa: SIM905
+        plain: dict[str, Any] = msgspec.to_builtins({name: getattr(self, name) for name in shown})
+        return plain
+
     def __repr__(self) -> str:
         ticket = f", ticket={self.ticket!r}" if self.ticket else ""
         return f"Result({self.status.value}, {self.text[:300]!r}{ticket})"

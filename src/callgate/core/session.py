@@ -13,7 +13,7 @@ from callgate.core.audit import FROM_TOOL
 from callgate.core.blocking import onto_a_loop, run_here_first, run_sync, twin
 from callgate.core.caller import Caller
 from callgate.core.deadline import within
-from callgate.core.errors import Invalid, NotFound
+from callgate.core.errors import DefinitionError, Invalid, NotFound
 from callgate.core.proposal import Proposal, explain, must_propagate
 from callgate.core.result import OK, Result, Status
 from callgate.core.suggest import unknown_tool
@@ -182,6 +182,8 @@ class Session:
             await gate.store.write(policy.distrust, *who, seconds)
             self._distrusted_until = began + slack
 
+    distrust_sync = twin(distrust)
+
     async def _once_distrusted(self, result: Result) -> Result:
         """Untrusted text is handed over only when the store knows of it."""
         try:
@@ -234,3 +236,11 @@ def _noting_a_repeat(result: Result) -> Result:
     if not result.repeated or result.status is OK:
         return result
     return replace(result, text=f"Same as an earlier call. {result.text}")
+
+
+def as_session(given: object) -> Session:
+    if not isinstance(given, Session):
+        raise DefinitionError(
+            f"Pass a session, as in gate.session(Caller('user_1')), not a {type(given).__name__}."
+        )
+    return given

@@ -197,7 +197,10 @@ def define(function: Function, kind: str, options: Mapping[str, Any], limits: Li
 
 
 def is_role(value: object) -> bool:
-    return isinstance(value, str) and value.isprintable() and value[:1] not in ("", "@")
+    """Not "caller" or "unattended": as a role, that would wait for someone who does not exist."""
+    if not isinstance(value, str) or value.upper() in Approval.__members__:
+        return False
+    return value.isprintable() and value[:1] not in ("", "@")
 
 
 def _name(function: Any, options: Mapping[str, Any]) -> str:
@@ -267,7 +270,9 @@ class _Parts:
         if isinstance(value, Approval) or is_role(value):
             return value  # type: ignore[no-any-return]
         if not callable(value):
-            raise self.fault("approval", "CALLER, UNATTENDED, a role or a function")
+            raise self.fault(
+                "approval", "callgate.CALLER, callgate.UNATTENDED, a role or a function"
+            )
         return self.step("approval", value)
 
     def lock(self) -> frozenset[str]:

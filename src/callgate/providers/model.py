@@ -31,8 +31,9 @@ _OURS: tuple[str, ...] = (
     "tools",
     "system",
     "instructions",
+    "systemInstruction",
 )
-_OURS += ("systemInstruction",)
+_CLIENTS = ("api_key", "auth_token", "base_url", "default_headers", "http_client", "max_retries")
 
 
 class Abilities(TypedDict, total=False):
@@ -179,6 +180,11 @@ def _plain(value: Any) -> Any:
 
 def split_settings(settings: dict[str, Any], **guessed: Unpack[Abilities]) -> dict[str, Any]:
     """Sorts a `model` function's keywords into Model's arguments. The rest are request fields."""
+    if taken := [key for key in _CLIENTS if key in settings]:
+        raise DefinitionError(
+            f"{taken[0]} is a setting of the SDK's client. Make the client with it, "
+            "and pass that as client=."
+        )
     absent = ("NotGiven", "Omit")  # The SDKs' marks for an argument that is left out.
     fields = {k: _plain(v) for k, v in settings.items() if type(v).__name__ not in absent}
     options = {key: fields.pop(key) for key in ToolOptions.__annotations__ if key in fields}

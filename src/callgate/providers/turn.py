@@ -5,13 +5,14 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
+from typing import Any, TypedDict, Unpack, cast
 
 import msgspec
 from msgspec.structs import replace
 
 from callgate.core.blocking import twin
 from callgate.core.result import Result
+from callgate.core.session import Session, as_session
 from callgate.providers import unrun
 from callgate.providers.dialects import Offer, offer
 from callgate.providers.events import TurnEvent
@@ -19,9 +20,6 @@ from callgate.providers.reply import Ending, Json, Reply, ToolCall, Usage
 from callgate.providers.runner import Choose, Confirm, Runner
 from callgate.providers.source import events_of, read
 from callgate.providers.wire import Format
-
-if TYPE_CHECKING:
-    from callgate.core.session import Session
 
 log = logging.getLogger("callgate")
 _IMAGE_TYPES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
@@ -77,7 +75,7 @@ def viewable(result: Result, images: bool) -> Result:
     return replace(result, text=f"{result.text}\n{note}".lstrip(), images=kept)
 
 
-def stray_call(session: "Session", offered: Offer, reply: Reply) -> str | None:
+def stray_call(session: Session, offered: Offer, reply: Reply) -> str | None:
     """A warning, if the model wrote a call as text. Text is never run."""
     if not reply.calls and (found := _CALL_IN_TEXT.search(reply.text)):
         name = offered.tool_name(found[found.lastindex or 0])
@@ -100,16 +98,16 @@ class Api:
         self.respond_sync = twin(self.respond)
 
     def tools(
-        self, session: "Session", *, model: str | None = None, **options: Unpack[ToolOptions]
+        self, session: Session, *, model: str | None = None, **options: Unpack[ToolOptions]
     ) -> list[Any]:
         """The request's `tools`: those that this caller may see, in this API's dialect."""
-        offered = offer(session.tools(), self._wire.API, model=model, **options)
+        offered = offer(as_session(session).tools(), self._wire.API, model=model, **options)
         own: list[Any] = msgspec.json.decode(offered.encoded)  # The user's to change.
         return own
 
     async def respond(
         self,
-        session: "Session",
+        session: Session,
         response: object,
         *,
         into: list[Any] | None = None,
@@ -123,7 +121,7 @@ class Api:
 
         `into` is a history to extend with those messages, even if this is cancelled part way.
         """
-        await session.gate.start()
+        await as_session(session).gate.start()
         wire, reader = self._wire, self._wire.reader()
         reader.by_hand = isinstance(response, dict)
         offered = offer(session.tools(), wire.API)

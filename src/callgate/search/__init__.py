@@ -12,10 +12,11 @@ if TYPE_CHECKING:
 
 __all__ = ["local", "prepare", "rank", "search"]
 
+if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
 
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = import_module(f"{__name__}.{'model' if name == 'local' else 'ranking'}")
-    globals()[name] = getattr(module, name)
-    return globals()[name]
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = import_module(f"{__name__}.{'model' if name == 'local' else 'ranking'}")
+        globals()[name] = getattr(module, name)
+        return globals()[name]

@@ -67,7 +67,7 @@ def _leading(tx: Tx, given: Tests) -> tuple[str, ...]:
     """The first columns of the index to use. None at all is the index by time."""
     if "ticket" in given:
         return ("ticket",)
-    choices = [("gate", column) for column in _PARTIAL if column in given]
+    choices: list[tuple[str, ...]] = [("gate", column) for column in _PARTIAL if column in given]
     if named := [column for column in ("caller", "tool") if column in given]:
         choices.append(("gate", *named))
     if len(choices) > 1:  # A conversation is short as a rule, but all callers may share its name.
@@ -113,7 +113,8 @@ def _runs(tx: Tx, tests: Tests, given: Tests, period: Tests) -> list[Row]:
 
 def _read(tx: Tx, columns: str, tests: Tests) -> Iterator[Row]:
     """In growing steps, so that about as much is read ahead as has been used."""
-    after, place, step = "", [], 4
+    place: list[Any] = []
+    after, step = "", 4
     while True:
         where, values = conditions(tests)
         # Choosing ids first lets PostgreSQL pass over rows by their index entries alone.

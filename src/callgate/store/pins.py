@@ -11,7 +11,7 @@ _SEEN = ""
 def accepted(tx: Tx, gate: str, server: str) -> dict[str, str] | None:
     """None if the server has never been seen."""
     sql = "SELECT tool, definition FROM pins WHERE gate = ? AND server = ?"
-    pinned = dict(tx.all(sql, gate, server))
+    pinned: dict[str, str] = dict(tx.all(sql, gate, server))
     return None if pinned.pop(_SEEN, None) is None else pinned
 
 

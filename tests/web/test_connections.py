@@ -1,6 +1,7 @@
 """What a client can hold before it has shown a token, or while it sends nothing."""
 
 import asyncio
+import re
 from contextlib import asynccontextmanager, suppress
 from urllib.parse import urlsplit
 
@@ -55,6 +56,22 @@ async def test_a_connection_that_brings_no_whole_request_is_closed(monkeypatch, 
                 await reader.readuntil(b"}")
                 writer.write(b"G")
             assert await reader.read() == b""
+
+
+async def test_slow_and_pipelined_requests_are_all_answered(monkeypatch):
+    monkeypatch.setattr(process, "_IDLE_SECONDS", 1)
+    token = await Tokens(gate := sample_gate()).create(ANN)
+
+    @gate.read
+    async def nap() -> None:
+        await asyncio.sleep(1.2)
+
+    async with connection(gate) as (reader, writer):
+        large = POST % (b"/nowhere", b"", b"Content-Length: 500000") + b" " * 500_000
+        slow = POST % (b"/v1/tools/nap", token.encode(), b"Content-Length: 0")
+        writer.write(slow + large + HEALTH + b"Connection: close\r\n\r\n")
+        codes = re.findall(rb"HTTP/1.1 (\d+)", await reader.read())
+    assert codes == [b"200", b"405", b"200"]
 
 
 @pytest.mark.parametrize("path", [b"/mcp", b"/v1/tools/echo", b"/login"])

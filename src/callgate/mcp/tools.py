@@ -1,6 +1,6 @@
 """Lists and calls a caller's tools. The lean route and the SDK's both end here."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -76,12 +76,12 @@ class Tools:
         name = self.own_name(name)
         return discovery.unwrap(name, arguments) if self._pair else (name, arguments)
 
-    async def call(
+    def call(
         self, visit: Visit, name: str, arguments: RawArguments, key: str | None
-    ) -> Result:
+    ) -> Awaitable[Result]:
         # A request's id is no identity: a retry has a new one, and ids start again at each connect.
         repeat_seconds = self._settings.repeat_seconds
-        return await visit.session.call(
+        return visit.session.call(
             name, arguments, key=key or visit.key, repeat_seconds=repeat_seconds
         )
 

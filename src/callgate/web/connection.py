@@ -5,6 +5,7 @@ to send them.
 """
 
 import asyncio
+from time import monotonic
 from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -49,45 +50,44 @@ class _Corked:
 class Connection(HttpToolsProtocol):
     _head_bytes = 0
     """Received since a request's head last ended or its body last grew. Trailers count too."""
-    _closing: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(cast(asyncio.Transport, _Corked(transport, self.loop)))
-        self._expect_request()
+        self._idle_since = monotonic()
+        self._close_when_idle()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._stop_expecting()
+        self._timer.cancel()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        if len(data) <= (room := _HEAD_BYTES - self._head_bytes):
-            return self._parse(data)
-        whole = cast(bytes, memoryview(data))
-        self._parse(whole[:room])
-        if not self.transport.is_closing():
-            self._parse(whole[room:])
+        if len(data) > (room := _HEAD_BYTES - self._head_bytes):
+            whole = cast(bytes, memoryview(data))
+            self.data_received(whole[:room])
+            if self.transport.is_closing():
+                return
+            data = whole[room:]
+        request = self.cycle
+        self._head_bytes += len(data)
+        HttpToolsProtocol.data_received(self, data)
+        if self.cycle is not request:
+            self._head_bytes = 0
+        elif self._head_bytes >= _HEAD_BYTES:
+            self.send_400_response(f"A request's headers are at most {_HEAD_BYTES:,} bytes.")
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
-        super().on_body(body)
+        HttpToolsProtocol.on_body(self, body)
 
-    def _parse(self, data: bytes) -> None:
-        request = self.cycle
-        self._head_bytes += len(data)
-        super().data_received(data)
-        if self.cycle is not request:
-            self._head_bytes = 0
-            self._stop_expecting()
-        elif self._head_bytes >= _HEAD_BYTES:
-            self.send_400_response(f"A request's headers are at most {_HEAD_BYTES:,} bytes.")
-        elif request is None or request.response_complete:
-            self._expect_request()  # Any byte stops uvicorn's own timer, for good.
+    def on_response_complete(self) -> None:
+        self._idle_since = monotonic()
+        if self.pipeline or self.flow.read_paused:  # Otherwise uvicorn would only set its timer.
+            super().on_response_complete()
 
-    def _expect_request(self) -> None:
-        if self._closing is None:
-            self._closing = self.loop.call_later(self.timeout_keep_alive, self.transport.close)
-
-    def _stop_expecting(self) -> None:
-        if self._closing:
-            self._closing.cancel()
-            self._closing = None
+    def _close_when_idle(self) -> None:
+        """One timer in all. uvicorn makes one for each request, and any byte stops it."""
+        is_busy = self.cycle is not None and not self.cycle.response_complete
+        left = self.timeout_keep_alive - (0 if is_busy else monotonic() - self._idle_since)
+        self._timer = self.loop.call_later(
+            left, self._close_when_idle if left > 0 else self.transport.close
+        )

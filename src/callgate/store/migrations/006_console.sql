@@ -38,6 +38,3 @@ CREATE TABLE audit_totals (
 
 -- A sign-in to the console. `name` is a digest of the cookie, and only the cookie unseals the token.
 CREATE TABLE logins (name TEXT PRIMARY KEY, sealed BLOB NOT NULL, expires DOUBLE PRECISION NOT NULL);
-
--- What signs a gate's forms, so that any replica takes a form that another served.
-CREATE TABLE form_keys (gate TEXT PRIMARY KEY, secret BLOB NOT NULL);

@@ -3,8 +3,6 @@
 import asyncio
 import json
 import logging
-import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -94,24 +92,10 @@ def registration(add, count: int) -> float:
     return (time.process_time() - start) / count * 1e6
 
 
-def cold_start(program: str) -> float:
-    tool = "def tool(order_id: str, limit: int = 5) -> str: ..."
-    code = f"import time\n{tool}\n{program}\nprint(time.process_time())"
-    return min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(3)) * 1e3
-
-
 def run() -> Iterator[Row]:
     yield from asyncio.run(calls())
     ours = registration(Gate("many", store=":memory:").read, 10_000)
     yield Row(AREA, "Register a tool", ours, registration(MCPServer("many").add_tool, 500), "mcp")
-    yield Row(
-        AREA,
-        "Start Python, import, register one tool",
-        cold_start("from callgate import Gate\nGate('g', store=':memory:').read(tool)"),
-        cold_start("from fastmcp import FastMCP\nFastMCP('g').tool(tool)"),
-        "fastmcp",
-        "ms CPU",
-    )
 
 
 if __name__ == "__main__":

@@ -123,14 +123,17 @@ def langchain(natives, session, text):
     return run
 
 
-async def compare(framework, label, count, lines, is_async=True, rebuilt=False):
+async def compare(framework, label, count, lines, is_async=True, rebuilt=False, spare=0):
     text = json.dumps({"order_id": "A1", "lines": [{"sku": "X", "quantity": 1}] * lines})
     natives = functions(count, is_async)
     async with Gate("bench", ":memory:") as gate:
         for function in natives:
             gate.read(function)
         figures = []
-        for tools, session in ([], gate.session(Caller("ann"))), (natives, None):
+        for tools, session in (
+            ([], gate.session(Caller("ann"))),
+            (functions(count + spare, is_async), None),
+        ):
             build = partial(framework, tools, session, text)
             run = (lambda build=build: build()()) if rebuilt else build()
             assert await run() == f"A1: {lines}"
@@ -143,6 +146,7 @@ def run() -> Iterator[Row]:
     for framework in (pydantic_ai, openai_agents, langchain):
         for case in [
             ("1 tool", 1, 1),
+            ("1 tool and our 2 built-in reads, beside 3 of its own", 1, 1, True, False, 2),
             ("1 blocking tool", 1, 1, False),
             ("100 tools", 100, 1),
             ("20 tools, agent built for each run", 20, 1, True, True),

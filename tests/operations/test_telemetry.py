@@ -193,4 +193,4 @@ gate.read(lambda: 1, name="one")
 @pytest.mark.parametrize("setting", ["1", ""])
 def test_an_environment_variable_turns_it_on_for_commands(run, setting):
     done = run("call", "app:gate", "one", "--caller", "ann", app=APP, CALLGATE_TELEMETRY=setting)
-    assert ("execute_tool one" in done.stdout) == bool(setting)
+    assert ("execute_tool one" in done.stderr, done.stdout) == (bool(setting), "1\n")

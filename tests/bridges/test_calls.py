@@ -61,6 +61,63 @@ async def test_the_gate_reads_the_models_own_text(name, mock, gate, session, tmp
     assert mock.requests[-1].results[1] == "0.12345678901234567890123"
 
 
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_write_gets_the_models_digits_or_does_not_run(
+    name, api, stream, mock, gate, session
+):
+    ran = []
+
+    @gate.write(approval=UNATTENDED)
+    def send(amount: Decimal, rate: float = 1) -> None:
+        ran.append(amount)
+
+    long, short = '{"amount": 12345678901234567.89}', '{"amount": 0.1, "rate": 0.30000000000000004}'
+    mock.script(calling("send", long), calling("send", short), Reply("Done."))
+    await FRAMEWORKS[name](mock.url, api).run(session, stream=stream)
+    if (name, api, stream) == ("langchain", "openai_chat", False):  # Only the float is left.
+        assert ran == [Decimal("0.1")]
+        assert "may have been rounded" in mock.requests[1].results[0]
+        assert (await gate.audit())[-1].status == "invalid"
+    else:
+        assert ran == [Decimal("12345678901234567.89"), Decimal("0.1")]
+
+
+async def test_a_streamed_duplicate_key_is_refused(framework, mock, gate, session):
+    mock.script(calling("pay", '{"amount": 1, "amount": 900}'), Reply("Sorry."))
+    await framework.run(session, stream=True)
+    assert [record.status for record in await gate.audit()] == ["invalid"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_write_cut_off_before_its_arguments_does_not_run_on_defaults(
+    framework, stream, mock, gate, session
+):
+    @gate.write(approval=UNATTENDED)
+    def cancel_orders(only: str | None = None) -> None: ...
+
+    mock.script(calling("cancel_orders", "", stop="length"), Reply("Sorry."))
+    await asyncio.gather(framework.run(session, stream=stream), return_exceptions=True)
+    assert mock.requests and await gate.tickets() == []
+    mock.take_rejections()
+
+
+@pytest.mark.parametrize(
+    ("agents_limit", "runs_limit", "status"),
+    [(10, None, "truncated"), (11, None, "ok"), (11, 10, "truncated"), (10, 11, "ok")],
+)
+async def test_openai_agents_takes_a_turn_that_used_every_token_for_cut_off(
+    mock, gate, session, agents_limit, runs_limit, status
+):
+    from agents import ModelSettings, RunConfig, Runner
+
+    agent = FRAMEWORKS["openai_agents"](mock.url).agent(session)
+    agent.model_settings = ModelSettings(max_tokens=agents_limit)
+    config = RunConfig(model_settings=ModelSettings(max_tokens=runs_limit))
+    mock.script(calling("pay", {"amount": 12}), Reply("Done."))  # Each reply counts 10 tokens.
+    await Runner.run(agent, "Go.", run_config=config)
+    assert (await gate.audit())[0].status == status
+
+
 @pytest.mark.parametrize("stop", ["length", None])
 @pytest.mark.parametrize("stream", [False, True])
 async def test_a_call_cut_off_in_its_arguments_never_runs(

@@ -131,6 +131,21 @@ async def test_openai_agents_state_is_one_call_in_memory_saved_or_streamed(
     assert paid(tmp_path) == ["12"]
 
 
+async def test_openai_agents_chats_that_end_in_the_same_words_are_two_writes(
+    mock, session, tmp_path
+):
+    from agents import Runner
+
+    agent = OpenAiAgents(mock.url).agent(session, paused=True)
+    for first in ("Refund the kettle.", "Refund the lamp."):
+        mock.script(PAY_WITH_NO_RESPONSE_ID)
+        words = [{"role": "user", "content": each} for each in (first, "Yes.")]
+        state = (await Runner.run(agent, words)).to_state()
+        state.approve(state.get_interruptions()[0])
+        await Runner.run(agent, state)
+    assert paid(tmp_path) == ["12", "12"]
+
+
 async def test_openai_agents_itself_drops_an_id_reused_within_a_run(mock, tmp_path):
     mock.script(PAY, PAY, Reply("Done."))
     await OpenAiAgents(mock.url).run(None, [payer(tmp_path)])

@@ -10,7 +10,9 @@ from callgate.core.keys import digest
 from callgate.core.result import Result, Status
 from callgate.core.session import RawArguments, Session
 from callgate.core.tool import Tool
-from callgate.providers.unrun import takes_ticket
+from callgate.providers.reply import ToolCall
+from callgate.providers.unrun import ROUNDED, may_be_rounded, takes_ticket
+from callgate.providers.wire.values import argument_text
 
 _CANCELS_TO_OUTLAST = 4  # LangGraph cancels more than once, and an anyio scope without end.
 _CUT_OFF = Result(
@@ -35,9 +37,9 @@ class Origin(NamedTuple):
 async def cross(session: Session, tool: Tool, arguments: RawArguments, origin: Origin) -> Result:
     """Raises only if it is cancelled. That stops a read, and a write goes on."""
     call_id, step, turn, cut_off = origin
-    if cut_off:
-        session.record(tool.name, _CUT_OFF.status, arguments, call_id, detail=_CUT_OFF.text)
-        return _CUT_OFF
+    if refusal := _CUT_OFF if cut_off else _rounded(tool, arguments):
+        session.record(tool.name, refusal.status, arguments, call_id, detail=refusal.text)
+        return refusal
     if not takes_ticket(tool):
         return await session.call(tool.name, arguments, call_id)
     identity = None if step is None else f"{call_id}@{digest(step)[:20]}"
@@ -50,6 +52,15 @@ async def cross(session: Session, tool: Tool, arguments: RawArguments, origin: O
             with suppress(asyncio.CancelledError):
                 await asyncio.wait([write])
         raise
+
+
+def _rounded(tool: Tool, arguments: RawArguments) -> Result | None:
+    """Arguments that a framework has parsed hold floats, where the model wrote digits."""
+    if isinstance(arguments, dict):
+        with suppress(ValueError, TypeError, RecursionError):  # The gate explains those.
+            if may_be_rounded(tool, ToolCall("", tool.name, argument_text(arguments), parsed=True)):
+                return ROUNDED
+    return None
 
 
 def as_sent(text: object, parsed: dict[str, Any]) -> RawArguments:

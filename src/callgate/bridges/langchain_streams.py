@@ -2,13 +2,17 @@
 
 LangChain completes a streamed call's broken JSON, so that `{"amount": 12` reads as 12, and then
 drops the text. Importing this module adds a callback to every model call in the process. It copies
-the text of a call that was repaired into its message, where a checkpoint keeps it.
+the text of a call that was repaired, or lost a digit or a duplicate key, into its message, where a
+checkpoint keeps it.
 """
 
+import re
 from collections import defaultdict
 from contextvars import ContextVar
 from typing import Any
 from uuid import UUID
+
+import jiter
 
 from callgate.core.errors import needs_extra
 
@@ -18,9 +22,8 @@ with needs_extra("langchain"):
     from langchain_core.outputs import LLMResult
     from langchain_core.tracers.context import register_configure_hook
 
-from callgate.bridges.crossing import as_object
-
 _BROKEN = "callgate_broken_arguments"
+_LONG_NUMBER = re.compile(r"[0-9][0-9.]{14}|[0-9][eE][-+]?[0-9]{2}")
 _MOST_STREAMS = 10_000  # A stream that is cancelled may never report its end.
 
 
@@ -71,7 +74,15 @@ def _broken(pieces: list[ToolCallChunk]) -> dict[str, str]:
             ids[piece["index"]] = piece["id"]
         parts[ids.get(piece["index"], "")].append(piece["args"] or "")
     texts = {id: "".join(each) for id, each in parts.items()}
-    return {id: text for id, text in texts.items() if text and as_object(text) is None}
+    return {id: text for id, text in texts.items() if text and not _survives_parsing(text)}
+
+
+def _survives_parsing(text: str) -> bool:
+    try:
+        read = jiter.from_json(text.encode(), catch_duplicate_keys=True)
+    except ValueError:
+        return False
+    return isinstance(read, dict) and not _LONG_NUMBER.search(text)
 
 
 register_configure_hook(ContextVar("callgate", default=_Keeper()), inheritable=False)  # noqa: B039

@@ -32,15 +32,27 @@ def tools(session: Session, *, strict: bool = True) -> list[Tool]:
 
 async def _invoke(session: Session, offer: Offered, context: ToolContext[Any], text: str) -> Any:
     tool = offer.tool
-    cut_off = getattr(context.tool_call, "status", None) == "incomplete"
     step, turn = (_step(context), _turn(context)) if takes_ticket(tool) else (None, None)
     arguments = offer.form.restore(tool.name, text) if offer.strict else text
-    origin = Origin(context.tool_call_id, step, turn, cut_off)
+    origin = Origin(context.tool_call_id, step, turn, _is_cut_off(context, offer, text))
     result = await cross(session, tool, arguments, origin)
     if not result.images:
         return result.text
     images = (ToolOutputImage(image_url=data_url(each)) for each in result.images)
     return [ToolOutputText(text=result.text), *images]
+
+
+def _is_cut_off(context: ToolContext[Any], offer: Offered, text: str) -> bool:
+    call = context.tool_call
+    if call is None or call.id != FAKE_RESPONSES_ID:
+        return getattr(call, "status", None) == "incomplete"
+    # The SDK drops Chat Completions' stop reason, which leaves two signs of a cut.
+    if not text.strip() and takes_ticket(offer.tool) and offer.schema.get("properties"):
+        return True  # It ended after the name, and would run with every default.
+    holders = (context.run_config, context.agent)
+    limits = (getattr(getattr(x, "model_settings", None), "max_tokens", None) for x in holders)
+    limit, used = next(filter(None, limits), None), context.usage.request_usage_entries
+    return bool(limit and used and used[-1].output_tokens >= limit)
 
 
 def _step(context: ToolContext[Any]) -> str:
@@ -51,7 +63,7 @@ def _step(context: ToolContext[Any]) -> str:
     if not (response or item or _was_paused(context)):
         return _turn(context)  # With no id from the provider, only a paused call can come again.
     asked = [each.get("content") for each in context.turn_input if each.get("role") == "user"]
-    return digest(response, item, str(len(asked)), _words(asked[-1]) if asked else None)
+    return digest(response, item, *map(_words, asked))
 
 
 def _was_paused(context: ToolContext[Any]) -> bool:

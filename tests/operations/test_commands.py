@@ -138,3 +138,42 @@ def test_a_stores_password_is_never_printed(run, tmp_path, command):
 def test_a_bad_filter_is_named(run, bad):
     done = run("audit", "app:gate", *bad, app=APP)
     assert (done.returncode, bad[1] in done.stderr) == (2, True)
+
+
+FOREIGN = """
+from callgate import Gate
+
+gate = Gate("desk")
+
+@gate.read
+def đổi(text: str) -> str:
+    "Đổi địa chỉ. 退款"
+    raise ValueError(text)
+"""
+
+
+def test_a_logged_exception_cannot_drive_the_terminal(run):
+    arguments = json.dumps({"text": "\x1b[2J\u202e"})
+    done = run("call", "app:gate", "đổi", arguments, "--caller", "ann", app=FOREIGN)
+    assert "ValueError: \\x1b[2J\\u202e\n" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "shown"),
+    [
+        ("lint app:gate", "\\u0111\\u1ed5i"),
+        ("search app:gate doi", "\\u0111\\u1ed5i"),
+        ("report app:gate", "\\u0111\\u1ed5i"),
+        ("report app:gate --format html", "Đổi địa chỉ. 退款"),
+    ],
+)
+def test_any_language_goes_through_a_pipe_of_any_encoding(run, command, shown):
+    done = run(*command.split(), app=FOREIGN, PYTHONIOENCODING="cp1252")
+    assert (done.returncode, shown in done.stdout) == (0, True)
+
+
+def test_a_huge_file_is_not_read_as_a_saved_report(run, tmp_path):
+    with (tmp_path / "huge.json").open("wb") as sparse:
+        sparse.truncate(2**28 + 1)
+    done = run("report", "app:gate", "--against", "huge.json", app=FOREIGN)
+    assert (done.returncode, "larger than 256 MiB" in done.stderr) == (2, True)

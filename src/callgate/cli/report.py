@@ -1,6 +1,7 @@
 """`callgate report`: what the model can do, and whether that has grown."""
 
 import asyncio
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -63,6 +64,8 @@ def report(
         output.write_text(render(now, chosen or "text", grown), encoding="utf-8", newline="\n")
     if grown is not None and (output or chosen in (None, "json")):
         _verdict(grown, as_json=chosen == "json" and not output)
+    elif not output and chosen in ("html", "markdown"):  # A file, and so UTF-8 in any locale.
+        sys.stdout.buffer.write(render(now, chosen, grown).encode())
     elif not output:
         say(render(now, chosen or "text", grown).removesuffix("\n"))
     for gap in now.gaps if grown is None else ():

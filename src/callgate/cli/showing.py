@@ -45,9 +45,7 @@ def stamp(seconds: float) -> str:
 
 def say(text: str, *, error: bool = False) -> None:
     """Prints text that a model or a tool may have written."""
-    stream = sys.stderr if error else sys.stdout
-    safe = visible(text, keep="\n\t").encode(stream.encoding or "utf-8", "backslashreplace")
-    print(safe.decode(stream.encoding or "utf-8"), file=stream)
+    print(visible(text, keep="\n\t"), file=sys.stderr if error else sys.stdout)
 
 
 def finish(result: Result, as_json: bool, code: int | None = None) -> NoReturn:

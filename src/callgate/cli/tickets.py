@@ -35,7 +35,7 @@ def list_tickets(
     every: Annotated[bool, typer.Option("--all", help="Those that have ended too.")] = False,
     caller: OnlyCaller = None,
     tool: OnlyTool = None,
-    limit: Annotated[int, typer.Option(min=1)] = 100,
+    limit: Annotated[int, typer.Option(min=1, max=10**9)] = 100,
     as_json: AsJson = False,
 ) -> None:
     """Show tickets, newest first, with their whole arguments."""

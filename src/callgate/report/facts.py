@@ -188,6 +188,8 @@ def _address(server: Any) -> str:
 
 def load(path: str | os.PathLike[str]) -> Report:
     """A report that `callgate report --json` wrote."""
+    if Path(path).stat().st_size > 256 * 2**20:
+        raise DefinitionError(f"{path} is larger than 256 MiB, and so not a saved report.")
     try:
         report = msgspec.json.decode(Path(path).read_text(encoding="utf-8-sig"), type=Report)
         for entry in report.entries:

@@ -125,3 +125,15 @@ def test_a_gateways_upstream_tools_are_linted(tmp_path):
     assert found == {
         ("up_wipe", c) for c in ("identity-argument", "unchecked-write", "no-description")
     }
+
+
+def test_a_custom_tool_reads_alike_in_both_of_openais_formats(tmp_path):
+    both = [{"type": "custom", "custom": NAMED}, {"type": "custom", **NAMED}]
+    (tmp_path / "tools.json").write_text(json.dumps(both))
+    assert [tool.name for tool in read_tools(tmp_path / "tools.json")] == [NAMED["name"]] * 2
+
+
+def test_an_example_that_cannot_be_sent_is_a_finding(tmp_path):
+    (tmp_path / "tools.json").write_text(json.dumps(MCP | {"input_examples": [{"a": "\ud800"}]}))
+    done = run(tmp_path, "tools.json")
+    assert (done.stderr, "an example has half" in done.stdout) == ("", True)

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 
 from callgate.core.errors import DefinitionError
 from callgate.core.schema import compile_schema
+from callgate.core.strict_json import encode
 from callgate.core.tool import Tool
 from callgate.lint.findings import CODES, Finding
 from callgate.lint.structure import structure
@@ -59,9 +60,12 @@ def schema_fault(tool: Definition) -> str | None:
     try:
         if not isinstance(tool, Tool):
             compile_schema(tool.schema, "")
+            encode(tool.examples)
         plain_schema(tool)
     except DefinitionError as error:
         return str(error).removeprefix(": ")
+    except UnicodeError:
+        return "an example has half of a \\u escape pair."
     except RecursionError:
         return "the schema nests too deeply."
     return None

@@ -9,7 +9,15 @@ from callgate.core.errors import DefinitionError
 from callgate.core.schema import every_node
 from callgate.lint.records import read_records
 
-_HOLDERS = ("tools", "functions", "functionDeclarations", "function_declarations", "result")
+_HOLDERS = (
+    "tools",
+    "functions",
+    "functionDeclarations",
+    "function_declarations",
+    "result",
+    "function",
+    "custom",
+)
 _SCHEMAS = (
     "inputSchema",
     "input_schema",
@@ -48,7 +56,7 @@ def read_tools(path: str | os.PathLike[str]) -> list[ListedTool]:
 def _tools(value: Any, where: str) -> Iterator[ListedTool]:
     if not isinstance(value, dict):
         raise DefinitionError(f"{where}: a tool is a JSON object, not {value!r:.60}.")
-    holder = next((key for key in (*_HOLDERS, "function") if value.get(key) is not None), None)
+    holder = next((key for key in _HOLDERS if value.get(key) is not None), None)
     has_schema = any(key in value for key in _SCHEMAS)
     if holder and not has_schema:
         held = value[holder]

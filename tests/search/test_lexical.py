@@ -48,6 +48,7 @@ TOOLS = SHOP | {
         ("toi muon hoan tien", "vi_refund"),
         (unicodedata.normalize("NFD", "HOÀN TIỀN"), "vi_refund"),
         ("doi dia chi", "vi_address"),
+        ("\N{LATIN CAPITAL LETTER ETH}ổi", "vi_address"),
         ("khoa the", "vi_card"),
         ("khoá thẻ", "vi_card"),
         ("danh sách bán", "vi_sales"),

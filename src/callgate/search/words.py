@@ -31,7 +31,8 @@ _WORDS = re.compile(
 _SEPARATORS = bytes(each if chr(each).isalnum() else 32 for each in range(256))
 _HUMPS = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _is_unspaced = re.compile(f"[{_UNSPACED}]").match
-_NO_ACCENTS = {**dict.fromkeys(range(0x300, 0x370)), ord("đ"): "d"}
+# The capital of ð looks the same as that of đ, and often stands for it in Vietnamese.
+_NO_ACCENTS = {**dict.fromkeys(range(0x300, 0x370)), ord("đ"): "d", ord("ð"): "d"}
 _FILLERS = frozenset(
     re.findall(
         r"\w+",

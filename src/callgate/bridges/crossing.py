@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import jiter
+import msgspec
 
 from callgate.core.keys import digest
 from callgate.core.result import Result, Status
@@ -15,6 +16,7 @@ from callgate.providers.unrun import ROUNDED, may_be_rounded, takes_ticket
 from callgate.providers.wire.values import argument_text
 
 _CANCELS_TO_OUTLAST = 4  # LangGraph cancels more than once, and an anyio scope without end.
+_ZEROED = bytes.maketrans(b"123456789.E", b"0000000000e")
 _CUT_OFF = Result(
     Status.TRUNCATED,
     "Not run: your turn was cut off before its end. "
@@ -58,9 +60,17 @@ def _rounded(tool: Tool, arguments: RawArguments) -> Result | None:
     """Arguments that a framework has parsed hold floats, where the model wrote digits."""
     if isinstance(arguments, dict):
         with suppress(ValueError, TypeError, RecursionError):  # The gate explains those.
+            if not has_long_number(msgspec.json.encode(arguments, enc_hook=str)):
+                return None
             if may_be_rounded(tool, ToolCall("", tool.name, argument_text(arguments), parsed=True)):
                 return ROUNDED
     return None
+
+
+def has_long_number(text: bytes) -> bool:
+    """A quick first look at JSON: False if a float surely holds each of its numbers' digits."""
+    shape = text.translate(_ZEROED)
+    return b"0" * 15 in shape or b"0e" in shape
 
 
 def as_sent(text: object, parsed: dict[str, Any]) -> RawArguments:

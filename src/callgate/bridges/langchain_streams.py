@@ -6,7 +6,6 @@ the text of a call that was repaired, or lost a digit or a duplicate key, into i
 checkpoint keeps it.
 """
 
-import re
 from collections import defaultdict
 from contextvars import ContextVar
 from typing import Any
@@ -14,6 +13,7 @@ from uuid import UUID
 
 import jiter
 
+from callgate.bridges.crossing import has_long_number
 from callgate.core.errors import needs_extra
 
 with needs_extra("langchain"):
@@ -23,7 +23,6 @@ with needs_extra("langchain"):
     from langchain_core.tracers.context import register_configure_hook
 
 _BROKEN = "callgate_broken_arguments"
-_LONG_NUMBER = re.compile(r"[0-9][0-9.]{14}|[0-9][eE][-+]?[0-9]{2}")
 _MOST_STREAMS = 10_000  # A stream that is cancelled may never report its end.
 
 
@@ -82,7 +81,7 @@ def _survives_parsing(text: str) -> bool:
         read = jiter.from_json(text.encode(), catch_duplicate_keys=True)
     except ValueError:
         return False
-    return isinstance(read, dict) and not _LONG_NUMBER.search(text)
+    return isinstance(read, dict) and not has_long_number(text.encode())
 
 
 register_configure_hook(ContextVar("callgate", default=_Keeper()), inheritable=False)  # noqa: B039

@@ -76,3 +76,12 @@ either = callgate.Agent(model, output=list[Card] | int)
     command = [sys.executable, "-m", "mypy", "--strict", "app.py"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+def test_a_models_control_characters_are_spelled_out_in_the_log(gate, caplog):
+    @gate.read
+    def find(text: str) -> None:
+        raise LookupError(f"No {text}")
+
+    gate.session(ANN).call_sync("find", {"text": "\x1b]0;title\x07"})
+    assert r"No \x1b]0;title\x07" in caplog.text

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from callgate.core import logs as _logs
 from callgate.core.breaker import Breaker
 from callgate.core.caller import Call, Caller
 from callgate.core.errors import (
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
     from callgate import search as search
     from callgate import testing as testing
     from callgate.agent import Agent
+
+_logs.install()
 
 __all__ = [
     "CALLER",

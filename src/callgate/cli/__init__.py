@@ -1,6 +1,5 @@
 """The `callgate` command. Each subcommand is a module, imported only when it is used."""
 
-import logging
 import sys
 from difflib import get_close_matches
 from importlib import import_module
@@ -44,18 +43,7 @@ def main() -> None:
         sys.exit(0 if asked else 2)
 
 
-def _spell_out(record: logging.LogRecord) -> bool:
-    """A tool's exception often quotes the model, and a command's log goes to a terminal."""
-    if record.exc_info:
-        record.exc_text = visible(logging.Formatter().formatException(record.exc_info), keep="\n")
-    if (shown := visible(said := record.getMessage(), keep="\n")) != said:
-        record.msg, record.args = shown, ()
-    return True
-
-
 def _run(name: str, arguments: list[str]) -> None:
-    for logger in ("callgate", "callgate.gateway"):
-        logging.getLogger(logger).addFilter(_spell_out)
     if isinstance(sys.stdout, TextIOWrapper):  # A pipe on Windows cannot take every letter.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

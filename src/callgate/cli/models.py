@@ -27,11 +27,13 @@ BaseUrl = Annotated[
 ]
 
 
-def load_model(spec: str | None, base_url: str | None = None, **settings: Any) -> Model:
+def load_model(spec: str | None, base_url: str | None = None, /, **settings: Any) -> Model:
     api, _, name = (spec or "").partition(":")
     if api not in _APIS or not name:
         given = f", not {spec!r}" if spec else ""
         raise DefinitionError(f"--model must be one of {_FORMS}{given}.")
+    if taken := settings.keys() & {"name", "client"}:
+        raise DefinitionError(f"{min(taken)} is not a request field. Use --model and --base-url.")
     module, sdk = _APIS[api]
     arguments: dict[str, Any] = {}
     if base_url:

@@ -265,3 +265,32 @@ async def test_a_secret_that_an_error_quotes_is_masked(gate, caplog, error, wher
     assert "is wrong" in everything
     assert "s3cret" not in everything
     assert (result.status == "invalid") == (error is Invalid)
+
+
+async def test_a_ticket_that_nobody_looks_at_expires_and_loses_its_secrets(make_gate):
+    gate = make_gate(limits=Limits(approval_seconds=0.1))
+
+    @gate.write
+    def sign_in(password: SecretStr) -> None: ...
+
+    await gate.session(ANN).call("sign_in", {"password": "CANARY"})
+    async with asyncio.timeout(20):
+        while await gate.store.read(lambda tx: tx.one("SELECT sealed FROM tickets")) != (None,):
+            await gate.session(BOB).call("anything")
+            await asyncio.sleep(0.02)
+
+
+async def test_an_approved_read_that_timed_out_stays_failed(gate):
+    release = asyncio.Event()
+
+    @gate.read(approval=CALLER, timeout=0.5)
+    async def slow() -> None:
+        await release.wait()
+
+    ticket = (await gate.session(ANN).call("slow")).ticket
+    assert (await gate.approve(ticket, by=ANN)).status == "timeout"
+    release.set()
+    async with asyncio.timeout(20):
+        while gate.runs.active:
+            await asyncio.sleep(0.01)
+    assert (await gate.ticket(ticket)).state == "failed"

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from callgate import UNATTENDED, Caller, Gate, Limits, StoreError
+from callgate import UNATTENDED, Caller, Gate, Invalid, Limits, StoreError
 from tests.core.people import ANN, BOB, STAFF
 
 
@@ -142,3 +142,31 @@ async def test_a_store_from_a_newer_release_is_refused(make_gate):
     await make_gate().store.write(lambda tx: tx.run(newer))
     with pytest.raises(StoreError, match="newer callgate"):
         await make_gate().tickets()
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+async def test_writes_are_refused_while_the_stores_file_is_gone(tmp_path, replaced):
+    file, aside, ran = tmp_path / "store.db", tmp_path / "aside", []
+    async with Gate("test", file) as gate:
+        gate.write(lambda: ran.append(1), name="pay", approval=UNATTENDED)
+        session = gate.session(ANN)
+        assert (await session.call("pay")).ok
+        await gate.audit()
+        file.rename(aside)
+        if replaced:
+            file.touch()
+        assert ((await session.call("pay")).status, ran) == ("unavailable", [1])
+        aside.replace(file)
+        assert (await session.call("pay")).ok
+
+
+async def test_a_settlement_that_is_refused_or_comes_second_is_recorded(gate):
+    gate.write(lambda: 1 / 0, name="pay", approval="staff")
+    ticket = (await gate.session(ANN).call("pay")).ticket
+    with pytest.raises(Invalid, match="pending"):
+        await gate.settle(ticket, by=STAFF, happened=True)
+    await gate.approve(ticket, by=STAFF)
+    for happened in (True, False):
+        assert (await gate.settle(ticket, by=STAFF, happened=happened)).ok
+    decisions = [each.status for each in await gate.audit() if each.event == "decision"]
+    assert decisions == ["ignored", "ok", "approved", "invalid"]

@@ -110,3 +110,42 @@ async def test_the_cache_is_bounded_in_bytes(make_gate):
 
     hits = [(await gate.session(ANN).call("blob", {"n": n})).cached for n in (1, 2, 3, 1, 4, 1, 2)]
     assert hits == [False, False, False, True, False, True, False]
+
+
+async def test_writes_elsewhere_clear_the_cache_after_the_store_is_restored(make_gate):
+    gate, other = make_gate(), make_gate()
+    add_count(gate)
+    other.write(lambda: None, name="pay", approval=UNATTENDED)
+    for _ in range(3):
+        await other.session(ANN).call("pay")
+    assert (await gate.session(ANN).call("count")).value == [1]
+    await other.store.write(lambda tx: tx.run("DELETE FROM changes"))
+    await other.session(ANN).call("pay")
+    await asyncio.sleep(0.1)
+    assert (await gate.session(ANN).call("count")).value == [2]
+
+
+async def test_a_slow_answer_from_the_store_does_not_make_a_later_hit_stale(make_gate, monkeypatch):
+    gate, other = make_gate(), make_gate()
+    add_count(gate)
+    other.write(lambda: None, name="pay", approval=UNATTENDED)
+    session, read = gate.session(ANN), gate.store.read
+    answered, deliver = asyncio.Event(), asyncio.Event()
+
+    async def slowly(*query):
+        answer = await read(*query)
+        answered.set()
+        await deliver.wait()
+        return answer
+
+    await session.call("count")
+    await asyncio.sleep(0.1)
+    monkeypatch.setattr(gate.store, "read", slowly)
+    early = asyncio.create_task(session.call("count"))
+    await answered.wait()
+    await other.session(ANN).call("pay")
+    await asyncio.sleep(0.1)
+    late = asyncio.create_task(session.call("count"))
+    await asyncio.sleep(0.05)
+    deliver.set()
+    assert (await asyncio.gather(early, late))[1].value == [2]

@@ -254,3 +254,28 @@ print(session.call_sync("pay").value, len(gate.tickets_sync()), flush=True)
 def test_importing_loads_no_sdk_or_server():
     heavy = "{'openai', 'anthropic', 'google', 'mcp', 'starlette', 'psycopg', 'numpy', 'typer'}"
     assert program(f"print({heavy} & sys.modules.keys())") == "set()\n"
+
+
+def test_a_normal_exit_lets_a_started_write_end(store):
+    output = program(
+        """
+import threading
+gate, begun = Gate("test", sys.argv[1]), threading.Event()
+
+@gate.write(approval=UNATTENDED)
+def pay() -> None:
+    begun.set()
+    time.sleep(0.5)
+    print("paid", flush=True)
+
+async def main():
+    call = asyncio.create_task(gate.session(Caller("ann")).call("pay"))
+    await asyncio.to_thread(begun.wait)
+
+asyncio.run(main())
+""",
+        store,
+    )
+    gate = Gate("test", store)
+    assert (output, [ticket.state for ticket in gate.tickets_sync()]) == ("paid\n", ["done"])
+    gate.close()

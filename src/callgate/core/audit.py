@@ -16,7 +16,8 @@ from callgate.core.caller import Caller
 from callgate.core.limits import Limits
 from callgate.core.text import label
 from callgate.core.threads import after_fork, in_thread
-from callgate.store import Store, Tx, audit, pages, policy
+from callgate.store import Store, Tx, audit, pages, policy, ticket_rows
+from callgate.store.tickets import Tickets
 
 Topic = tuple[tuple[str, str, str, str], str, str, str, bool]
 """Who (as a Heading begins), tool, kind, status, and whether a ticket has the record already."""
@@ -35,8 +36,8 @@ log = logging.getLogger("callgate")
 
 
 class AuditLog:
-    def __init__(self, gate: str, store: Store, limits: Limits) -> None:
-        self._gate, self._store, self._limits = gate, store, limits
+    def __init__(self, gate: str, store: Store, limits: Limits, ledger: Tickets) -> None:
+        self._gate, self._store, self._limits, self._ledger = gate, store, limits, ledger
         self._reset()
         _logs.add(self)
 
@@ -145,11 +146,17 @@ class AuditLog:
 
     def _prune(self) -> None:
         if time.monotonic() > self._next_prune:
-            self._next_prune = time.monotonic() + _PRUNE_SECONDS
+            self._next_prune = time.monotonic() + min(_PRUNE_SECONDS, self._limits.approval_seconds)
             with self._store.database().transaction(write=True, durable=False) as tx:
                 policy.prune(tx)
                 more = audit.prune(tx, self._gate, self._limits.audit_seconds) | pages.prune(tx)
-            if more:
+            # A ticket that nobody looks at must still expire, and lose its secrets.
+            with self._store.database().transaction(write=False) as tx:
+                overdue = ticket_rows.overdue(tx, self._gate)
+            if overdue:
+                with self._store.database().transaction(write=True) as tx:
+                    self._ledger.notice(tx, overdue)
+            if more or overdue:
                 self._next_prune = 0
 
     def _abandon(self) -> None:

@@ -77,11 +77,9 @@ class Cache:
         if (counts := self._counts.get(tenant)) is None:
             with self._guard:
                 counts = self._counts.setdefault(tenant, _Counts())
-        if monotonic() - counts.read_at > _FRESH_SECONDS:
+        if counts.read_at < (oldest := monotonic() - _FRESH_SECONDS):
             try:
-                flight = tenant, counts.local.total()
-                refresh = self._share(flight, lambda: self._read(tenant, counts))
-                await within(proposal.deadline, refresh)
+                await within(proposal.deadline, self._refresh(tenant, counts, oldest))
             except StoreError:
                 return await run(proposal)  # Without the store, no entry can be trusted.
         # A tool that takes the Call may answer each conversation differently.
@@ -107,12 +105,23 @@ class Cache:
         proposal.reached = True
         return await self._share((key, count), fill)
 
-    async def _read(self, tenant: str | None, counts: _Counts) -> None:
+    async def _refresh(self, tenant: str | None, counts: _Counts, oldest: float) -> None:
+        """A read that is already in flight may have begun too long ago. The next cannot have."""
+        began = -math.inf
+        while began < oldest:
+            flight = tenant, counts.local.total()
+            began = await self._share(flight, lambda: self._read(tenant, counts))
+
+    async def _read(self, tenant: str | None, counts: _Counts) -> float:
         began = monotonic()
         shared = await self._store.read(policy.changes, tenant)
         with self._guard:
-            if began > counts.read_at and sum(shared.values()) >= sum(counts.shared.values()):
+            if began > counts.read_at:
+                if any(shared.get(tool, 0) < count for tool, count in counts.shared.items()):
+                    # The store was restored, or reads crossed. No earlier count may come again.
+                    counts.local[policy.EVERY_TOOL] += sum(counts.shared.values()) + 1
                 counts.shared, counts.read_at = shared, began
+        return began
 
     async def _share(self, key: Hashable, start: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """One run for all who ask together, in a task that none of them can cancel for the rest."""

@@ -13,7 +13,7 @@ from callgate.core.audit import AuditLog
 from callgate.core.blocking import twin
 from callgate.core.cache import Cache
 from callgate.core.caller import Caller, identifier, names
-from callgate.core.errors import DefinitionError, Denied, NotFound
+from callgate.core.errors import DefinitionError, NotFound, Refusal
 from callgate.core.lifespans import Lifespan, Lifespans
 from callgate.core.limits import Limits
 from callgate.core.locking import Waiters
@@ -70,7 +70,7 @@ class Gate:
         self.tools: Mapping[str, Tool] = MappingProxyType(self.registry.own)
         self.lifespans = Lifespans(lifespan)
         self.ledger = Tickets(name, self.limits)
-        self.audit_log = AuditLog(name, self.store, self.limits)
+        self.audit_log = AuditLog(name, self.store, self.limits, self.ledger)
         self.cache = Cache(self.store, self.limits.cache_bytes)
         self.runs = Runs()
         self.waiters = Waiters()
@@ -174,10 +174,10 @@ class Gate:
         return settled.result
 
     async def _decide(
-        self, query: Callable[..., Ticket | Denied], ticket: str, by: Caller, *args: Any
+        self, query: Callable[..., Ticket | Refusal], ticket: str, by: Caller, *args: Any
     ) -> Ticket:
         decided = await self.store.write(query, _ticket_id(ticket), _person(by), *args)
-        if isinstance(decided, Denied):
+        if isinstance(decided, Refusal):
             raise decided
         return decided
 
@@ -225,14 +225,8 @@ class Gate:
             query = filters | {"gate": self.name}, states, viewer, before, limit
             return [], ticket_rows.search(tx, *query)
 
-        def notice(tx: Tx, overdue: list[str]) -> None:
-            for id in sorted(overdue):
-                tx.serialize(id)  # All first, or this could deadlock with a run that ends.
-            for id in overdue:
-                self.ledger.current(tx, id)
-
         while (seen := await self.store.read(look))[0]:
-            await self.store.write(notice, seen[0])
+            await self.store.write(self.ledger.notice, seen[0])
         return seen[1]
 
     async def audit(

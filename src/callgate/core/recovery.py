@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from callgate.core import writes
 from callgate.core.deadline import within
-from callgate.core.errors import Invalid, StoreError
+from callgate.core.errors import StoreError
 from callgate.core.proposal import report
 from callgate.core.queues import queue_of
 from callgate.core.result import Result
@@ -152,10 +152,9 @@ async def _ask_the_tool(gate: "Gate", ticket: Ticket, step: Step) -> Result | No
         return None
     if not isinstance(happened, bool):
         return None
-    try:
-        settle = gate.ledger.settle
-        now = await gate.store.write(settle, ticket.id, None, gate.operator, happened, ticket.runs)
-    except Invalid:  # It has come to life again.
+    settle = gate.ledger.settle
+    now = await gate.store.write(settle, ticket.id, None, gate.operator, happened, ticket.runs)
+    if not isinstance(now, Ticket):  # It has come to life again.
         return None
     gate.cache.outdate(ticket.caller.tenant, [policy.EVERY_TOOL])
-    return now.result if isinstance(now, Ticket) and now.finished else None
+    return now.result if now.finished else None

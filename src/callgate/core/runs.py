@@ -252,6 +252,13 @@ class Run:
         return self._ticket is None and not self.answer.done()
 
     @property
+    def is_under_way(self) -> bool:
+        """Whether it is a write that may still end in time, if the process lasts."""
+        tool = self.proposal.tool
+        can_go_on = tool.is_write and (not tool.step.is_async or self._local.loop.is_running())
+        return can_go_on and not self.answer.done() and monotonic() < self.proposal.deadline
+
+    @property
     def is_unrecorded(self) -> bool:
         return self._has_returned or (self._called and self._ending is not None)
 
@@ -318,9 +325,14 @@ after_fork(lambda: [each._reset() for each in _all])  # type: ignore[func-return
 
 
 @atexit.register
-def _record_before_exit() -> None:
+def _end_before_exit() -> None:
+    """Our threads are daemons, so a normal exit would otherwise stop a write halfway."""
+
+    def active() -> list[Run]:
+        return [run for runs in list(_all) for run in list(runs.active.values())]
+
+    while any(run.is_under_way for run in active()):
+        time.sleep(0.005)
     give_up = monotonic() + 2
-    while monotonic() < give_up and any(
-        run.is_unrecorded for runs in list(_all) for run in list(runs.active.values())
-    ):
+    while monotonic() < give_up and any(run.is_unrecorded for run in active()):
         time.sleep(0.005)

@@ -54,6 +54,7 @@ class SQLite(Database):
         self._path = self.label = path
         self._turn = threading.Lock()
         self._writer: sqlite3.Connection | None = None
+        self._file: os.stat_result | None = None
         self._durable: bool | None = None
         self._readers: list[sqlite3.Connection] = []
 
@@ -77,6 +78,10 @@ class SQLite(Database):
                 self._writer, self._durable = self._connect(), None
                 # Else each job's savepoint spills pages to a temporary file, secrets and all.
                 self._writer.execute("PRAGMA temp_store = MEMORY")
+                self._file = None if self._path == MEMORY else os.stat(self._path)
+            # SQLite would go on committing to the old file, which no other process can find.
+            if durable and self._file and not os.path.samestat(self._file, os.stat(self._path)):
+                raise failure(self, "its file was replaced while it was open")
             connection = self._writer
             if durable != self._durable:
                 # NORMAL survives a killed process; FULL survives a power cut too.

@@ -63,6 +63,13 @@ class Tickets:
             return self._overdue(tx, ticket)
         return self._move(tx, ticket, State.EXPIRED)
 
+    def notice(self, tx: Tx, overdue: Sequence[str]) -> None:
+        """Moves on the tickets whose time has passed."""
+        for id in sorted(overdue):
+            tx.serialize(id)  # All first, or this could deadlock with a run that ends.
+        for id in overdue:
+            self.current(tx, id)
+
     def meet(self, tx: Tx, ask: Ask) -> Ticket | None:
         """The ticket that already answers this call, if any. The call is recorded on it."""
         tx.serialize(ask.draft.fingerprint)
@@ -113,9 +120,7 @@ class Tickets:
         if not ticket.may_decide(by):
             return self._deny(tx, ticket, by, "decide")
         if ticket.state is not State.PENDING:
-            detail = f"It was {ticket.state} already."
-            self._record(tx, ticket, "decision", "ignored", by=by, detail=detail)
-            return ticket
+            return self._ignore(tx, ticket, by)
         if rejection is None:
             due = max(ticket.due or 0, tx.now + 3600)  # Time to run, however late the decision.
             return self._move(tx, ticket, State.APPROVED, by=by, decided_by=by, due=due)
@@ -155,8 +160,8 @@ class Tickets:
         """Records what a function did. Safe to repeat."""
         tx.serialize(id)
         ticket = ticket_rows.load(tx, self._gate, id)
-        if ticket is None:
-            return None
+        if ticket is None or (ticket.finished and ticket.kind == "read"):
+            return ticket  # A read that came too late has changed nothing, so it stays failed.
         state, result = ending.state, ending.result
         if state is State.FAILED and ticket.runs > 1 and ticket.kind == "write":
             state, result = State.IN_DOUBT, ticket.in_doubt()  # An earlier run may have worked.
@@ -182,19 +187,22 @@ class Tickets:
         operator: str,
         happened: bool,
         runs: int | None = None,
-    ) -> Ticket | Denied:
+    ) -> Ticket | Denied | Invalid:
         """Says what a ticket in doubt did. With no person, the tool said so of run `runs`."""
         ticket = self.current(tx, id)
         if by and not ticket.may_settle(by, operator):
             return self._deny(tx, ticket, by, "settle")
         if ticket.finished or runs not in (None, ticket.runs):
-            return ticket
+            return self._ignore(tx, ticket, by) if by else ticket
+        why_not = None
         if ticket.state is not State.IN_DOUBT:
-            raise Invalid(f"Ticket {id} is {ticket.state}. Only one in doubt can be settled.")
-        if not happened and ticket.alive > tx.now:
-            raise Invalid(
-                f"Ticket {id} is still running, so it may yet happen. Wait for it to end."
-            )
+            why_not = f"Ticket {id} is {ticket.state}. Only one in doubt can be settled."
+        elif not happened and ticket.alive > tx.now:
+            why_not = f"Ticket {id} is still running, so it may yet happen. Wait for it to end."
+        if why_not:
+            if by:
+                self._record(tx, ticket, "decision", Status.INVALID, by=by, detail=why_not)
+            return Invalid(why_not)
         policy.note_change(tx, ticket.caller.tenant, [policy.EVERY_TOOL])
         if happened:
             result = Result(Status.OK, f"Ticket {id} was checked, and it took effect.", ticket=id)
@@ -213,6 +221,11 @@ class Tickets:
     def _take(self, tx: Tx, held: Sequence[str], ticket: Ticket, attempt: str) -> None:
         if held and not locks.hand_over(tx, held, attempt, ticket.id):
             raise Limited("Another write came first, and nothing was done. Try again.")
+
+    def _ignore(self, tx: Tx, ticket: Ticket, by: Caller) -> Ticket:
+        detail = f"It was {ticket.state} already."
+        self._record(tx, ticket, "decision", "ignored", by=by, detail=detail)
+        return ticket
 
     def _deny(self, tx: Tx, ticket: Ticket, by: Caller, verb: str) -> Denied:
         """Returned, not raised, so that the record of the attempt commits."""

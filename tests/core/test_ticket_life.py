@@ -1,0 +1,151 @@
+"""Random lives of tickets, through two gates on one store, beside a model of what must happen."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+
+from callgate import Call, Denied, Gate, Invalid, NotFound
+from tests.core.people import ANN, BOB, STAFF
+
+ENDS = {"returns": "done", "refuses": "failed", "crashes": "in_doubt"}
+OPEN = ("pending", "in_doubt")
+processes = st.integers(0, 1)
+picks = st.integers(0, 9)
+behaviours = st.sampled_from(list(ENDS))
+has_tickets = precondition(lambda self: self.tickets)
+
+
+@dataclass
+class Expected:
+    tool: str
+    order: int
+    state: str = "pending"
+    runs: int = 0
+
+
+class TicketLife(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.folder = tempfile.TemporaryDirectory()
+        self.gates = [Gate("test", Path(self.folder.name, "store.db")) for _ in range(2)]
+        self.tickets, self.calls, self.keys = {}, {}, []
+        self.behaviour, self.allowed = "returns", True
+
+        def rule_of_the_day():
+            if not self.allowed:
+                raise Denied("Not now.")
+            return "staff"
+
+        def pay(order: int, call: Call) -> None:
+            self.keys.append(call.key)
+            if self.behaviour != "returns":
+                raise (NotFound if self.behaviour == "refuses" else ConnectionError)("No.")
+
+        for gate in self.gates:
+            gate.write(pay, name="once", approval=rule_of_the_day)
+            gate.write(pay, name="again", approval=rule_of_the_day, idempotent=True)
+
+    def teardown(self):
+        for gate in self.gates:
+            gate.close()
+        self.folder.cleanup()
+
+    def pick(self, number):
+        return list(self.tickets.items())[number % len(self.tickets)]
+
+    def expect_a_rerun(self, ticket):
+        if (ticket.state, ticket.tool, self.allowed) == ("in_doubt", "again", True):
+            ticket.runs += 1
+            ticket.state = "done" if self.behaviour == "returns" else "in_doubt"
+
+    @rule(
+        process=processes,
+        tool=st.sampled_from(["once", "again"]),
+        order=st.integers(1, 2),
+        id=st.sampled_from([None, "a", "b"]),
+        conversation=st.sampled_from([None, "chat"]),
+    )
+    def propose(self, process, tool, order, id, conversation):
+        identity = tool, order, id, conversation
+        unfinished = (
+            key
+            for key, each in self.tickets.items()
+            if (each.tool, each.order) == (tool, order) and each.state in OPEN
+        )
+        earlier = (id and self.calls.get(identity)) or next(unfinished, None)
+        session = self.gates[process].session(ANN, conversation)
+        result = session.call_sync(tool, {"order": order}, id)
+        if earlier:
+            assert (result.ticket, result.repeated) == (earlier, True)
+            self.expect_a_rerun(self.tickets[earlier])
+        elif self.allowed:
+            assert result.status == "pending"
+            assert result.ticket not in self.tickets
+            self.tickets[result.ticket] = Expected(tool, order)
+        else:
+            assert (result.status, result.ticket) == ("denied", None)
+        self.calls[identity] = result.ticket
+
+    @has_tickets
+    @rule(process=processes, number=picks, behaviour=behaviours, allowed=st.integers(0, 4))
+    def approve(self, process, number, behaviour, allowed):
+        id, ticket = self.pick(number)
+        self.behaviour, self.allowed = behaviour, allowed < 4
+        if ticket.state != "pending":
+            self.expect_a_rerun(ticket)
+        elif self.allowed:
+            ticket.state, ticket.runs = ENDS[behaviour], 1
+        else:
+            ticket.state = "failed"
+        assert self.gates[process].approve_sync(id, by=STAFF).ok == (ticket.state == "done")
+
+    @has_tickets
+    @rule(process=processes, number=picks)
+    def reject(self, process, number):
+        id, ticket = self.pick(number)
+        if ticket.state == "pending":
+            ticket.state = "rejected"
+        result = self.gates[process].reject_sync(id, by=STAFF)
+        assert (result.status == "rejected") == (ticket.state == "rejected")
+
+    @has_tickets
+    @rule(process=processes, number=picks, happened=st.booleans())
+    def settle(self, process, number, happened):
+        id, ticket = self.pick(number)
+        if ticket.state == "pending":
+            with pytest.raises(Invalid):
+                self.gates[process].settle_sync(id, by=STAFF, happened=happened)
+            return
+        if ticket.state == "in_doubt":
+            ticket.state = "done" if happened else "failed"
+        result = self.gates[process].settle_sync(id, by=STAFF, happened=happened)
+        assert result.ok == (ticket.state == "done")
+
+    @has_tickets
+    @rule(number=picks, by=st.sampled_from([ANN, BOB]))
+    def decide_without_the_role(self, number, by):
+        with pytest.raises(Denied):
+            self.gates[0].approve_sync(self.pick(number)[0], by=by)
+
+    @precondition(lambda self: all(each.runs < 5 for each in self.tickets.values()))
+    @rule(process=processes, behaviour=behaviours)
+    def recover(self, process, behaviour):
+        self.behaviour, self.allowed = behaviour, True
+        for ticket in self.tickets.values():
+            self.expect_a_rerun(ticket)
+        self.gates[process].recover_sync()
+
+    @invariant()
+    def states_and_runs_are_as_expected(self):
+        found = {t.id: (t.state, self.keys.count(t.id)) for t in self.gates[1].tickets_sync()}
+        assert found == {id: (each.state, each.runs) for id, each in self.tickets.items()}
+        assert set(self.keys) <= found.keys()
+
+
+TestTicketLife = TicketLife.TestCase
+TestTicketLife.settings = settings(max_examples=30, stateful_step_count=40)

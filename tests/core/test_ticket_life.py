@@ -7,17 +7,16 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from callgate import Call, Denied, Gate, Invalid, NotFound
 from tests.core.people import ANN, BOB, STAFF
 
-ENDS = {"returns": "done", "refuses": "failed", "crashes": "in_doubt"}
+ENDS = {"crashes": "in_doubt", "returns": "done", "refuses": "failed"}
 OPEN = ("pending", "in_doubt")
 processes = st.integers(0, 1)
 picks = st.integers(0, 9)
 behaviours = st.sampled_from(list(ENDS))
-has_tickets = precondition(lambda self: self.tickets)
 
 
 @dataclass
@@ -63,6 +62,12 @@ class TicketLife(RuleBasedStateMachine):
             ticket.runs += 1
             ticket.state = "done" if self.behaviour == "returns" else "in_doubt"
 
+    @initialize(behaviour=behaviours)
+    def begin_with_a_ticket_of_each_tool_that_has_run(self, behaviour):
+        for number, tool in enumerate(["once", "again"]):
+            self.propose(0, tool, 1, "a", None)
+            self.approve(1, number, behaviour, 0)
+
     @rule(
         process=processes,
         tool=st.sampled_from(["once", "again"]),
@@ -91,7 +96,6 @@ class TicketLife(RuleBasedStateMachine):
             assert (result.status, result.ticket) == ("denied", None)
         self.calls[identity] = result.ticket
 
-    @has_tickets
     @rule(process=processes, number=picks, behaviour=behaviours, allowed=st.integers(0, 4))
     def approve(self, process, number, behaviour, allowed):
         id, ticket = self.pick(number)
@@ -104,7 +108,6 @@ class TicketLife(RuleBasedStateMachine):
             ticket.state = "failed"
         assert self.gates[process].approve_sync(id, by=STAFF).ok == (ticket.state == "done")
 
-    @has_tickets
     @rule(process=processes, number=picks)
     def reject(self, process, number):
         id, ticket = self.pick(number)
@@ -113,7 +116,6 @@ class TicketLife(RuleBasedStateMachine):
         result = self.gates[process].reject_sync(id, by=STAFF)
         assert (result.status == "rejected") == (ticket.state == "rejected")
 
-    @has_tickets
     @rule(process=processes, number=picks, happened=st.booleans())
     def settle(self, process, number, happened):
         id, ticket = self.pick(number)
@@ -126,7 +128,6 @@ class TicketLife(RuleBasedStateMachine):
         result = self.gates[process].settle_sync(id, by=STAFF, happened=happened)
         assert result.ok == (ticket.state == "done")
 
-    @has_tickets
     @rule(number=picks, by=st.sampled_from([ANN, BOB]))
     def decide_without_the_role(self, number, by):
         with pytest.raises(Denied):
@@ -148,4 +149,4 @@ class TicketLife(RuleBasedStateMachine):
 
 
 TestTicketLife = TicketLife.TestCase
-TestTicketLife.settings = settings(max_examples=30, stateful_step_count=40)
+TestTicketLife.settings = settings(max_examples=50, stateful_step_count=40)

@@ -179,6 +179,17 @@ async def test_an_overdue_write_is_in_doubt_until_it_finishes_late(make_gate):
     assert (await gate.session(ANN).call("pay", id="c1")).value == 1
 
 
+async def test_a_process_knows_its_own_write_is_running_even_if_the_store_does_not(gate):
+    release = threading.Event()
+    await gate.tickets()
+    add_pay(gate, release.wait, timeout=1)
+    ticket = (await gate.session(ANN).call("pay")).ticket
+    await gate.store.write(lambda tx: tx.run("UPDATE tickets SET alive = 0"))
+    with pytest.raises(Invalid, match="still running"):
+        await gate.settle(ticket, by=OPERATOR, happened=False)
+    release.set()
+
+
 async def test_a_client_that_goes_away_does_not_cancel_a_started_write(gate):
     started, release = asyncio.Event(), asyncio.Event()
 

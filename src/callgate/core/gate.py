@@ -4,6 +4,7 @@ import dataclasses
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import datetime
+from functools import partial
 from importlib import import_module
 from types import MappingProxyType
 from typing import Any, Self, TypeVar, Unpack, overload
@@ -169,7 +170,8 @@ class Gate:
         """Says whether a write in doubt took effect. Raises Invalid if that cannot be said yet."""
         if not isinstance(happened, bool):
             raise DefinitionError(f"happened must be True or False, not {happened!r}.")
-        settled = await self._decide(self.ledger.settle, ticket, by, self.operator, happened)
+        settle = partial(self.ledger.settle, here=self.runs.active)
+        settled = await self._decide(settle, ticket, by, self.operator, happened)
         self.cache.outdate(settled.caller.tenant, [policy.EVERY_TOOL])
         return settled.result
 

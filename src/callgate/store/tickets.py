@@ -1,7 +1,7 @@
 """Every change to a ticket. Each is one compare-and-set that commits with its audit record."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -187,8 +187,12 @@ class Tickets:
         operator: str,
         happened: bool,
         runs: int | None = None,
+        here: Container[str | None] = (),
     ) -> Ticket | Denied | Invalid:
-        """Says what a ticket in doubt did. With no person, the tool said so of run `runs`."""
+        """Says what a ticket in doubt did. With no person, the tool said so of run `runs`.
+
+        `here` has this process's own attempts, which an outage may have kept from the store.
+        """
         ticket = self.current(tx, id)
         if by and not ticket.may_settle(by, operator):
             return self._deny(tx, ticket, by, "settle")
@@ -197,7 +201,7 @@ class Tickets:
         why_not = None
         if ticket.state is not State.IN_DOUBT:
             why_not = f"Ticket {id} is {ticket.state}. Only one in doubt can be settled."
-        elif not happened and ticket.alive > tx.now:
+        elif not happened and (ticket.alive > tx.now or ticket.attempt in here):
             why_not = f"Ticket {id} is still running, so it may yet happen. Wait for it to end."
         if why_not:
             if by:

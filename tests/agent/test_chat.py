@@ -40,7 +40,10 @@ def address(tmp_path):
 @contextmanager
 def terminal(command):
     ours, theirs = pty.openpty()
+    # A background job ignores Ctrl-C, and a child inherits that unless there is a handler.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     child = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs)
+    signal.signal(signal.SIGINT, before)
     os.close(theirs)
 
     def type_after(prompt, keys):

@@ -49,7 +49,7 @@ def test_every_format_gives_the_same_tool_as_windows_saves_it(tmp_path, content)
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b'[\n{"name": "a"},\n]', "line 3, column 1: JSON allows no comma"),
+        (b'[\n{"name": "a"},\n]', "line (3, column 1|2, column 14): JSON allows no comma"),
         (b'{"name": "a"}\n// b', "line 2, column 1: JSON has no comments"),
         (b"{'name': 'a'}", "straight double quotes"),
         (b'{"name": "a"}\n{"name": "\xe9"}', "line 2: this is not UTF-8"),
@@ -58,7 +58,7 @@ def test_every_format_gives_the_same_tool_as_windows_saves_it(tmp_path, content)
         (b'[\n{"name": "a"},\n{"title": "b"}]', 'line 3: a tool needs a "name"'),
         (b'{"name": "a", "params": {"properties": {}}}', 'not "params"'),
         (b'{"name": "a", "description": 7}', '"description" must be text'),
-        (b"[" * 5000, "nests too deeply"),
+        (b"[" * 200_000, "nests too deeply"),
         (b"", "lists no tools"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",

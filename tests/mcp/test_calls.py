@@ -52,7 +52,7 @@ async def test_a_message_that_two_parsers_would_read_differently_runs_nothing(pe
         '{"amount": 1}, "name": "pay"',
         '{"amount": NaN}',
         '"{\\"amount\\": 1}"',
-        '{"amount": ' + "[" * 5000 + "]" * 5000 + "}",
+        '{"amount": ' + "[" * 200_000 + "]" * 200_000 + "}",
     ):
         assert (await peer.call("pay", raw))["code"] in (-32600, -32602, -32700), raw
     assert done == []

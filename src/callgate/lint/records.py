@@ -90,7 +90,7 @@ def _explain(error: json.JSONDecodeError) -> str:
         return "this is a Markdown fence. Remove it."
     if here.startswith(tuple("'“”‘’")):
         return 'JSON needs straight double quotes (").'
-    if before == "," and here.startswith(("]", "}")):
+    if "trailing comma" in error.msg or (before == "," and here.startswith(("]", "}"))):
         return "JSON allows no comma before a closing bracket."
     if not here:
         return "the file ends in the middle of a value."

@@ -1,6 +1,7 @@
 """Large and wrong arguments, large results and registration, against the official MCP SDK."""
 
 import asyncio
+import gc
 import json
 import logging
 import time
@@ -86,6 +87,8 @@ async def calls() -> list[Row]:
 
 
 def registration(add, count: int) -> float:
+    gc.collect()
+    gc.freeze()  # Else one side pays for a full collection of what the benchmark holds.
     start = time.process_time()
     for number in range(count):
         add(find, name=f"find_{number}")

@@ -1,6 +1,7 @@
 """One call in process, on the default store with the audit on, beside the official MCP SDK."""
 
 import asyncio
+import gc
 import itertools
 import json
 import logging
@@ -200,18 +201,17 @@ def blocking_twin(gate: Gate) -> Row:
 
 
 def stages(folder: str, count: int) -> Iterator[Row]:
-    gate = Gate("many", f"{folder}/many.db")
-    start = time.process_time()
-    for number in range(count):
-        gate.read(lookup, name=f"tool_{number}")
-    ours = time.process_time() - start
-    server = MCPServer("peer")
-    start = time.process_time()
-    for number in range(count // 10):
-        server.add_tool(lookup, name=f"tool_{number}")
-    theirs = (time.process_time() - start) * 10
-    area = "Many tools"
-    yield Row(area, f"register one of {count:,}", ours / count * 1e6, theirs / count * 1e6, PEER)
+    def registration(add) -> float:
+        gc.collect()
+        gc.freeze()  # Else one side pays for a full collection of what the benchmark holds.
+        start = time.process_time()
+        for number in range(count):
+            add(lookup, name=f"tool_{number}")
+        return (time.process_time() - start) / count * 1e6
+
+    gate, area = Gate("many", f"{folder}/many.db"), "Many tools"
+    times = registration(gate.read), registration(MCPServer("peer").add_tool)
+    yield Row(area, f"register one of {count:,}", *times, PEER)
     session, order = gate.session(Caller("user_1")), blocking("ORD-1")
     steps = {
         "lookup": lambda tool: session.tool(tool.name),

@@ -1,10 +1,8 @@
 """Large and wrong arguments, large results and registration, against the official MCP SDK."""
 
 import asyncio
-import gc
 import json
 import logging
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Annotated, Literal
@@ -12,7 +10,7 @@ from typing import Annotated, Literal
 from mcp.server.mcpserver import MCPServer
 from pydantic import BaseModel, Field
 
-from benchmarks.harness import Row, cpu_per_call, main
+from benchmarks.harness import Row, cpu_per_call, cpu_per_registration, main
 from callgate import Caller, Gate
 
 AREA = "Arguments and results"
@@ -86,19 +84,11 @@ async def calls() -> list[Row]:
     return rows
 
 
-def registration(add, count: int) -> float:
-    gc.collect()
-    gc.freeze()  # Else one side pays for a full collection of what the benchmark holds.
-    start = time.process_time()
-    for number in range(count):
-        add(find, name=f"find_{number}")
-    return (time.process_time() - start) / count * 1e6
-
-
 def run() -> Iterator[Row]:
     yield from asyncio.run(calls())
-    ours = registration(Gate("many", store=":memory:").read, 10_000)
-    yield Row(AREA, "Register a tool", ours, registration(MCPServer("many").add_tool, 500), "mcp")
+    ours = cpu_per_registration(Gate("many", store=":memory:").read, find, 10_000)
+    theirs = cpu_per_registration(MCPServer("many").add_tool, find, 500)
+    yield Row(AREA, "Register a tool", ours, theirs, "mcp")
 
 
 if __name__ == "__main__":

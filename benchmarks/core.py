@@ -1,7 +1,6 @@
 """One call in process, on the default store with the audit on, beside the official MCP SDK."""
 
 import asyncio
-import gc
 import itertools
 import json
 import logging
@@ -14,7 +13,7 @@ from typing import Literal
 from mcp.server.mcpserver import MCPServer
 from pydantic import BaseModel, TypeAdapter
 
-from benchmarks.harness import Row, cpu_per_call, main, percentile
+from benchmarks.harness import Row, cpu_per_call, cpu_per_registration, main, percentile
 from callgate import UNATTENDED, Caller, Denied, Gate
 
 AREA = "One call in process"
@@ -201,16 +200,10 @@ def blocking_twin(gate: Gate) -> Row:
 
 
 def stages(folder: str, count: int) -> Iterator[Row]:
-    def registration(add) -> float:
-        gc.collect()
-        gc.freeze()  # Else one side pays for a full collection of what the benchmark holds.
-        start = time.process_time()
-        for number in range(count):
-            add(lookup, name=f"tool_{number}")
-        return (time.process_time() - start) / count * 1e6
-
     gate, area = Gate("many", f"{folder}/many.db"), "Many tools"
-    times = registration(gate.read), registration(MCPServer("peer").add_tool)
+    times = [
+        cpu_per_registration(add, lookup, count) for add in (gate.read, MCPServer("peer").add_tool)
+    ]
     yield Row(area, f"register one of {count:,}", *times, PEER)
     session, order = gate.session(Caller("user_1")), blocking("ORD-1")
     steps = {

@@ -1,6 +1,7 @@
 """Timing that every benchmark shares. Both sides of a row are measured in the same run."""
 
 import asyncio
+import gc
 import os
 import time
 from collections.abc import Awaitable, Callable, Iterable
@@ -63,6 +64,16 @@ async def cpu_per_call(
     times = max(1, round(times * seconds / spent))
     spans = sorted([await measure(times) for _ in range(rounds)])
     return spans[rounds // 2] / (times * at_once) * 1e6
+
+
+def cpu_per_registration(add: Callable[..., object], function: object, count: int) -> float:
+    """Microseconds of CPU to register `function` once, over `count` names."""
+    gc.collect()
+    gc.freeze()  # Else one side pays for a full collection of what the benchmark holds.
+    start = time.process_time()
+    for number in range(count):
+        add(function, name=f"tool_{number}")
+    return (time.process_time() - start) / count * 1e6
 
 
 def percentile(samples: Iterable[float], share: float) -> float:

@@ -11,9 +11,10 @@ from typing import Annotated, Any, NoReturn
 import msgspec
 import typer
 
-from callgate.core.errors import DefinitionError
+from callgate.core.errors import DefinitionError, Invalid
 from callgate.core.result import Result, Status
 from callgate.core.text import visible
+from callgate.exports import read_time
 from callgate.report.formats import safe_json
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -33,10 +34,9 @@ def moment(text: str | None) -> float | None:
     if age := re.fullmatch(r"([0-9]{1,9})([smhd])", text):
         return time.time() - int(age[1]) * _UNITS[age[2]]
     try:
-        given = datetime.fromisoformat(text)
-    except ValueError:
+        return read_time("The time", text)
+    except Invalid:
         raise DefinitionError(f"{text!r:.80} is not a time. {_TIME}") from None
-    return (given if given.tzinfo else given.replace(tzinfo=UTC)).timestamp()
 
 
 def stamp(seconds: float) -> str:

@@ -8,13 +8,13 @@ import time
 
 from callgate.core.calls import cache
 from callgate.core.runtime import breaker
-from callgate.store import postgres, sqlite
+from callgate.store import postgres_tx, sqlite
 
 
 def movable_clock(monkeypatch):
     """Gives a list of one number: how far ahead the stores, caches and breakers are."""
     lead = [0]
-    for kind in (sqlite._Tx, postgres.PostgresTx):
+    for kind in (sqlite._Tx, postgres_tx.PostgresTx):
         moved = property(lambda tx: time.time() + lead[0])
         monkeypatch.setattr(kind, "now", moved)
         monkeypatch.setattr(kind, "about_now", moved)

@@ -10,7 +10,8 @@ from callgate.core.values.errors import StoreError
 from callgate.core.values.keys import fresh
 from callgate.store.database import Row, Tx
 from callgate.store.migrate import APPLIED, migrate
-from callgate.store.postgres import Postgres, PostgresTx
+from callgate.store.postgres import Postgres
+from callgate.store.postgres_tx import PostgresTx
 from callgate.store.sqlite import MOVED, SQLite
 
 _ROWS = 200

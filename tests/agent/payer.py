@@ -68,9 +68,9 @@ async def main(store, ledger, die_at):
         point()
         return value
 
-    def around_submit(ledger, target, event, done=lambda *_: None, known=None):
+    def around_submit(ledger, target, event, done=lambda *_: None, *rest):
         point()
-        return submit(ledger, target, event, lambda *outcome: (point(), done(*outcome)), known)
+        return submit(ledger, target, event, lambda *outcome: (point(), done(*outcome)), *rest)
 
     Store.write, Ledger.submit = around_write, around_submit
     conversation.LEASE_SECONDS = 0.4

@@ -40,6 +40,7 @@ async def test_every_guarantee_holds_under_faults(kind):
     breaches, counts = await run(kind, plan)
     assert breaches == []
     assert counts["took effect"] > 350
+    assert (counts["wrong presumptions"] > 0) == (kind == "postgres")
     assert counts["percent of runs near a fault"] < 60
     assert min(counts["payments made"], counts["payments past a budget"], counts["pauses"]) > 0
     assert {"cancelled", "replaced"} <= counts["final states"].keys()

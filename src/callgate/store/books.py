@@ -3,6 +3,9 @@
 The facts that a batch is likely to need are fetched together, and no effect is waited for before
 the commit, so a batch costs two round trips however many calls it has. A fact that was not fetched
 is asked for after writing the effects so far, so each event sees all that came before it.
+
+Each query is put so that for a new call that meets no other it finds no row. `presuming.py` rests
+on that for its speed, though not for its safety.
 """
 
 import math
@@ -10,6 +13,8 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from itertools import chain
+from typing import Any
 
 from msgspec import Struct
 
@@ -30,8 +35,12 @@ _TICKETS = f"{SELECT} WHERE id IN {{list}}"
 _IDENTITIES = "SELECT identity, ticket FROM calls WHERE identity IN {list}"
 _UNFINISHED = f"{SELECT} WHERE fingerprint IN {{list}} AND {STAGE} = 'unfinished'"
 _HISTORIES = (
-    f"SELECT column1, (SELECT 1 FROM tickets WHERE fingerprint = column1 AND {STAGE} = 'done' "
-    "LIMIT 1) FROM (VALUES {rows}) AS asked"
+    "SELECT column1 FROM (VALUES {rows}) AS asked WHERE (SELECT 1 FROM tickets "
+    f"WHERE fingerprint = column1 AND {STAGE} = 'done' LIMIT 1) IS NOT NULL"
+)
+_LOST_LEASES = (
+    "SELECT column1, column2 FROM (VALUES {pairs}) AS asked WHERE (SELECT 1 FROM locks "
+    "WHERE name = column1 AND attempt = column2 AND ticket IS NULL) IS NULL"
 )
 _MARKS = "SELECT name, value, expires FROM marks WHERE name IN {list}"
 _LOCKS = "SELECT name, attempt, ticket, expires FROM locks WHERE name IN {list}"
@@ -56,6 +65,8 @@ class Wanted(Struct):
     """Fingerprints of which it will matter whether any is done."""
     marks: set[str] = set()
     locks: set[str] = set()
+    leases: set[tuple[str, str]] = set()
+    """Locks, each with the attempt that should have it. Nothing else may be asked of these."""
     callers: set[str] = set()
     """Those who may open a ticket that waits."""
     guarded: set[str] = set()
@@ -89,7 +100,8 @@ def last_heard(tx: Tx, ticket: Ticket, own_runner: str) -> float:
 
 @lru_cache(maxsize=256)
 def _for_so_many(sql: str, count: int) -> str:
-    return sql.format(list=marks(range(count)), rows=", ".join(["(?)"] * count))
+    rows, pairs = (", ".join([row] * count) for row in ("(?)", "(?, ?)"))
+    return sql.format(list=marks(range(count)), rows=rows, pairs=pairs)
 
 
 class Books:
@@ -119,7 +131,7 @@ class Books:
     def fetch(self, wanted: Wanted) -> None:
         self.write()
         self._guarded |= wanted.guarded
-        asked = [
+        asked: list[tuple[Callable[[Any, list[Row]], None], object, Callable[[], list[Row]]]] = [
             (take, names, self._among(sql, names))
             for names, sql, take in (
                 (wanted.tickets, _TICKETS, self._take_tickets),
@@ -127,6 +139,7 @@ class Books:
                 (wanted.fingerprints, _UNFINISHED, self._take_unfinished),
                 (wanted.histories, _HISTORIES, self._take_histories),
                 (wanted.marks, _MARKS, self._take_marks),
+                (wanted.leases, _LOST_LEASES, self._take_leases),
                 (wanted.locks, _LOCKS, self._take_locks),
                 (wanted.callers, _WAITING, self._take_waiting),
             )
@@ -149,10 +162,14 @@ class Books:
             self._unfinished[ticket.fingerprint].append(ticket.id)
 
     def _take_histories(self, fingerprints: set[str], rows: list[Row]) -> None:
-        self._none_done.update(fingerprint for fingerprint, is_done in rows if not is_done)
+        self._none_done |= fingerprints - {fingerprint for (fingerprint,) in rows}
 
     def _take_marks(self, names: set[str], rows: list[Row]) -> None:
         self._marks |= dict.fromkeys(names) | {row[0]: row[1:] for row in rows}
+
+    def _take_leases(self, leases: set[tuple[str, str]], lost: list[Row]) -> None:
+        for name, attempt in leases.difference(lost):
+            self._locks[name] = Lock(attempt, None, None)
 
     def _take_locks(self, names: set[str], rows: list[Row]) -> None:
         self._locks |= dict.fromkeys(names) | {row[0]: Lock(*row[1:]) for row in rows}
@@ -163,9 +180,10 @@ class Books:
             if gate == self._gate and (due is None or due > self._tx.now):
                 self._waiting[caller][tenant, tool if state == "in_doubt" else None] += 1
 
-    def _among(self, sql: str, values: Iterable[str]) -> Callable[[], list[Row]]:
+    def _among(self, sql: str, values: Iterable[str | Row]) -> Callable[[], list[Row]]:
         listed = padded(values)
-        return self._tx.send(_for_so_many(sql, len(listed)), *listed)
+        parameters = chain.from_iterable(listed) if isinstance(listed[0], tuple) else listed
+        return self._tx.send(_for_so_many(sql, len(listed)), *parameters)
 
     def _ask(self, sql: str, *parameters: object) -> list[Row]:
         self.write()

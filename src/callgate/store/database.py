@@ -105,6 +105,33 @@ def conditions(tests: Mapping[str, Any]) -> tuple[str, list[Any]]:
     return " AND ".join(given), list(given.values())
 
 
+ARRIVAL_SECONDS = 0.5
+"""A conveyor's transaction that has not got its locks in this time will never commit."""
+
+
+class Conveyor(Protocol):
+    """Sends whole transactions, each with its commit, and never waits. See `presuming.py`."""
+
+    socket: int
+    """It becomes readable when there may be outcomes."""
+    has_unsent: bool
+    """Whether the socket was full, so that `outcomes` must soon be called to send the rest."""
+    flush_seconds: float
+    """How long the server has lately taken over a durable commit."""
+
+    def begin(self, *, durable: bool) -> Tx:
+        """Its queries find nothing, and it commits only if that proves true. May raise."""
+
+    def send(self, tx: Tx) -> None:
+        """If this raises an Exception, none of it was sent."""
+
+    def outcomes(self) -> list[bool]:
+        """Whether each has committed, in order, as far as answers have come.
+
+        After a StoreError it is of no more use, and any of the rest may have committed.
+        """
+
+
 class Database(Protocol):
     label: str
     """Where it is, without any password."""
@@ -126,6 +153,10 @@ class Database(Protocol):
 
         Only a `patient` one, such as a migration, may take longer than a few seconds a statement.
         """
+
+    def conveyor(self) -> AbstractContextManager[Conveyor]:
+        """Takes a connection for one. Only a server that is reached directly can have one."""
+        raise Declined(f"The store {self.label} has no conveyor.")
 
     def prepare(self, tx: Tx) -> None:
         """Makes whatever must exist before the first migration."""

@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable
+from itertools import chain, islice
 from time import monotonic
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -45,6 +46,7 @@ class Line(Generic[J]):
         self._batch, self._run = batch, run
         self._stalled = False
         self._jobs: deque[J] = deque()
+        self._in_hand: list[list[J]] = []
         self._guard = threading.Lock()
 
     def is_behind(self) -> bool:
@@ -56,6 +58,11 @@ class Line(Generic[J]):
 
     def is_idle(self) -> bool:
         return self._free == self._width
+
+    def jobs(self, most: int | None = None) -> list[J]:
+        """Those that have not ended, oldest first."""
+        with self._guard:
+            return list(islice(chain(*self._in_hand, self._jobs), most))
 
     def put(self, job: J) -> None:
         with self._guard:
@@ -79,5 +86,8 @@ class Line(Generic[J]):
                 if not jobs:
                     self._free += 1
                     return
+                self._in_hand.append(jobs)
             began = monotonic()
             self._stalled = not self._run(jobs) and monotonic() - began > STALL_SECONDS
+            with self._guard:
+                self._in_hand = [each for each in self._in_hand if each is not jobs]

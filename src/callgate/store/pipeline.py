@@ -5,6 +5,7 @@ give up the GIL several times for each statement, which costs more than the stat
 """
 
 import selectors
+from collections import deque
 from collections.abc import Sequence
 from itertools import count
 from typing import Any
@@ -20,6 +21,7 @@ from callgate.store.database import Row
 SILENCE_SECONDS = 6
 """How long the server may say nothing before the connection is taken for dead."""
 _MOST_PREPARED = 300
+_END_OF_LIST = ExecStatus.PIPELINE_SYNC
 # Neither needs a descriptor of its own, and `poll` has no limit on descriptors' numbers.
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
@@ -31,6 +33,7 @@ class Statement(msgspec.Struct):
     """Whether it is worth preparing. The server must then infer each parameter's type."""
     rows: list[Row] = []
     changed: int = 0
+    has_run: bool = False
 
 
 class _Number(Loader):
@@ -52,7 +55,9 @@ class Pipeline:
         self._values = Transformer(self.connection)
         self._prepared: dict[bytes, bytes] = {}
         self._names = count()
-        self._unanswered: list[tuple[list[Statement], list[bytes | None]]] = []
+        self._unanswered: deque[tuple[list[Statement], list[bytes | None]]] = deque()
+        self._results: list[PGresult] = []
+        """Those that have come so far for the oldest of those lists."""
         self.is_shared = True
         """Whether it goes through a pooler, so that each transaction may have another session."""
         # A pooler makes up the process id that it announces.
@@ -66,17 +71,25 @@ class Pipeline:
 
     def post(self, statements: list[Statement]) -> None:
         """Has the server begin on them. The next `exchange` waits for their answers."""
-        texts = [self._texts(each) for each in statements]  # Before anything is sent.
+        self.begin_to_post(statements)
+        try:
+            while self._wire.flush():
+                self._wait(selectors.EVENT_READ | selectors.EVENT_WRITE)
+        except BaseException:
+            self.close()  # It is in the middle of an exchange.
+            raise
+
+    def begin_to_post(self, statements: list[Statement]) -> None:
+        """Sends as much as the socket takes at once. If any was sent, an error closes it."""
+        texts = [self._texts(each) for each in statements]
         try:
             self._wire.enter_pipeline_mode()
             names = [self._send(each, *text) for each, text in zip(statements, texts, strict=True)]
             self._unanswered.append((statements, names))
             # Only after a sync does the server's timeout for a stalled transaction begin.
             self._wire.pipeline_sync()
-            while self._wire.flush():
-                self._wait(selectors.EVENT_READ | selectors.EVENT_WRITE)
         except BaseException:
-            self.close()  # It is in the middle of an exchange.
+            self.close()
             raise
 
     def exchange(self, statements: list[Statement]) -> None:
@@ -86,9 +99,11 @@ class Pipeline:
         aborted their transaction, so `post` is for use inside one.
         """
         self.post(statements)
-        unanswered, self._unanswered = self._unanswered, []
         try:
-            errors = [self._receive(*each) for each in unanswered]
+            errors = self.answers()
+            while self._unanswered:
+                self._wait(selectors.EVENT_READ)
+                errors += self.answers()
             self._wire.exit_pipeline_mode()
         except BaseException:
             self.close()
@@ -96,6 +111,22 @@ class Pipeline:
         for error in errors:
             if error is not None:
                 raise error
+
+    def answers(self) -> list[Exception | None]:
+        """The first error, or None, of each list whose whole answer has now been read."""
+        errors, was_none = [], False
+        while self._unanswered and not self._wire.is_busy():
+            result = self._wire.get_result()
+            if result is None:
+                # libpq gives None between two statements' results, and for ever once it has none.
+                if was_none:
+                    raise psycopg.OperationalError("the connection was lost")
+            elif result.status == _END_OF_LIST:
+                errors.append(self._fill_in(*self._unanswered.popleft()))
+            else:
+                self._results.append(result)
+            was_none = result is None
+        return errors
 
     def is_usable(self) -> bool:
         """An idle connection that has something to read has been hung up on."""
@@ -132,36 +163,26 @@ class Pipeline:
         self._wire.send_query_params(statement.sql, texts, types)
         return None
 
-    def _receive(self, statements: list[Statement], names: list[bytes | None]) -> Exception | None:
-        error = None
+    def _fill_in(self, statements: list[Statement], names: list[bytes | None]) -> Exception | None:
+        error, results, self._results = None, iter(self._results), []
         for statement, name in zip(statements, names, strict=True):
             if name is not None:
-                result = self._next_result()
+                result = next(results)
                 error = error or _error_of(result)
                 if result.status == ExecStatus.COMMAND_OK:
                     self._prepared[statement.sql] = name
-            result = self._next_result()
-            if result.status == ExecStatus.TUPLES_OK:
-                statement.changed = result.ntuples
+            result = next(results)
+            status = result.status
+            if status == ExecStatus.TUPLES_OK:
+                statement.has_run, statement.changed = True, result.ntuples
                 if result.ntuples:
                     self._values.set_pgresult(result)
                     statement.rows = self._values.load_rows(0, result.ntuples, tuple)
-            elif result.status == ExecStatus.COMMAND_OK:
-                statement.changed = result.command_tuples or 0
+            elif status == ExecStatus.COMMAND_OK:
+                statement.has_run, statement.changed = True, result.command_tuples or 0
             else:
                 error = error or _error_of(result)
-        self._next_result()  # The end of the pipeline.
         return error
-
-    def _next_result(self) -> PGresult:
-        """libpq gives None between two statements' results, and for ever once it has none."""
-        for _ in range(2):
-            while self._wire.is_busy():
-                self._wait(selectors.EVENT_READ)
-            result = self._wire.get_result()
-            if result is not None:
-                return result
-        raise psycopg.OperationalError("the connection was lost")
 
     def _wait(self, events: int) -> None:
         if not self._is_ready(events, self.silence):

@@ -7,12 +7,12 @@ database never sees our settings. A connection that is ours alone keeps its sett
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import lru_cache
+from contextlib import closing, contextmanager, suppress
+from functools import lru_cache, partial
 from typing import Any
 
-from callgate.core.values.errors import DefinitionError, WrongStore, needs_extra
-from callgate.store.database import Conflict, Database, Tx, failure
+from callgate.core.values.errors import DefinitionError, StoreError, WrongStore, needs_extra
+from callgate.store.database import Conflict, Conveyor, Database, Declined, Tx, failure
 
 with needs_extra("postgres"):
     import psycopg
@@ -20,6 +20,7 @@ with needs_extra("postgres"):
 
     from callgate.store.pipeline import SILENCE_SECONDS, Pipeline, Statement
     from callgate.store.postgres_tx import FROZEN_AFTER, Clock, PostgresTx
+    from callgate.store.presuming import PostgresConveyor
 
 _CONNECT_SECONDS = 3
 _SCHEMA = re.compile(r"(?<=[?&])schema=([^&]*)&?")
@@ -106,10 +107,30 @@ class Postgres(Database):
             finally:
                 self._put_back(tx.pipeline, write)
         except psycopg.Error as error:
-            # The driver's own error can quote a row, and its frames hold the password.
-            fault = failure(self, type(error)(error.diag.message_primary or str(error)))
-            is_deadlock = isinstance(error, psycopg.errors.DeadlockDetected)
-            raise (Conflict(fault) if is_deadlock else fault) from None
+            raise self._fault(error) from None
+
+    @contextmanager
+    def conveyor(self) -> Iterator[Conveyor]:
+        try:
+            pipeline = self._take(write=True)
+            pipeline.silence = SILENCE_SECONDS
+            try:
+                # At one answer a pooler may pass the server on, with the next commit half sent.
+                if pipeline.is_shared:
+                    raise Declined(f"The store {self.label} is behind a pooler.")
+                begin = partial(_beginning, self.schema, True, patient=False, shared=False)
+                conveyor = PostgresConveyor(pipeline, self.schema, begin, self._clock, self._fault)
+                with closing(conveyor):
+                    yield conveyor
+            finally:
+                self._put_back(pipeline, write=True)
+        except psycopg.Error as error:
+            raise self._fault(error) from None
+
+    def _fault(self, error: psycopg.Error) -> StoreError:
+        """The driver's own error can quote a row, and its frames hold the password."""
+        fault = failure(self, type(error)(error.diag.message_primary or str(error)))
+        return Conflict(fault) if isinstance(error, psycopg.errors.DeadlockDetected) else fault
 
     def _take(self, write: bool) -> Pipeline:
         with suppress(IndexError):

@@ -18,6 +18,8 @@ from callgate.store.pipeline import Pipeline, Statement
 
 _CLOCK_SECONDS = 60
 """How long the last reading of the server's clock serves for `about_now`."""
+_MOST_DRIFT = 0.0001
+"""By how many seconds two clocks may part in a second."""
 _LOCK_THEN_CLOCK = (
     b"SELECT date_part('epoch', clock_timestamp()) "
     b"FROM (SELECT count(pg_advisory_xact_lock(key)) FROM unnest($1::bigint[]) AS key) AS locked"
@@ -38,6 +40,16 @@ class Clock:
 
     lead: float = 0
     read_at: float = -math.inf
+    closest: float = -math.inf
+    """The greatest recent lead. Each falls short by the time that its answer took to reach us."""
+
+    def take(self, reading: float) -> float:
+        """Gives the lead by this reading."""
+        at = monotonic()
+        lead = reading - at
+        self.closest = max(lead, self.closest - _MOST_DRIFT * (at - self.read_at))
+        self.lead, self.read_at = lead, at
+        return lead
 
 
 class PostgresTx(Tx):
@@ -166,8 +178,7 @@ class PostgresTx(Tx):
             self.pipeline = reconnect()
             self.pipeline.exchange(waiting)
         if reading is not None:
-            self._clock.read_at = monotonic()
-            self._clock.lead = self._lead = reading.rows[0][0] - self._clock.read_at
+            self._lead = self._clock.take(reading.rows[0][0])
 
 
 def lock_numbers(schema: str, keys: Iterable[str]) -> str:

@@ -85,7 +85,7 @@ for name, function, options in [
 
 
 def _break_compare_and_set():
-    """The campaign's one reach into callgate: whoever took a ticket up gets to run it."""
+    """Whoever took a ticket up gets to run it."""
     from msgspec.structs import replace
 
     from callgate.core.tickets import life
@@ -94,6 +94,15 @@ def _break_compare_and_set():
     life._resume = lambda ticket, event, facts: resume(
         replace(ticket, state=life.State.APPROVED, runs=event.runs), event, facts
     )
+
+
+def _presume_all_the_time():
+    """So many retries would keep the express closed, and the faults would seldom meet it."""
+    from callgate.core.calls import express
+
+    express._BUSY_STEPS = 1
+    express._LEAST_REST_SECONDS = express._MOST_REST_SECONDS = 0
+    gate.engine.ledger._express._rest_seconds = 0
 
 
 if os.environ.get("WITHOUT_COMPARE_AND_SET"):
@@ -170,4 +179,6 @@ async def _serve(port):
 
 if __name__ == "__main__":
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    if "presuming" in sys.argv:
+        _presume_all_the_time()
     asyncio.run(_serve(int(sys.argv[1])))

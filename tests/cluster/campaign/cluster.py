@@ -39,6 +39,8 @@ class Cluster:
         self.ports = [free_port(), free_port()]
         worker = ["callgate", "worker", f"{_APP}:gate", "--concurrency", "8"]
         self._commands = [*([_APP, str(port)] for port in self.ports), worker, worker]
+        if self.server:
+            self._commands[0].append("presuming")
         self.processes = []
         stack.callback(self._kill_all)
         self.processes += map(self._spawn, range(4))
@@ -56,6 +58,10 @@ class Cluster:
 
     def logs(self):
         return "".join(file.read_text(errors="replace") for file in self.folder.glob("*.log"))
+
+    def wrong_presumptions(self):
+        log = (self.server.folder / "log").read_bytes() if self.server else b""
+        return log.count(b'integer: "Harmless')
 
     async def ready(self):
         """Waits for every process to have started. One that ends by itself is a failure."""

@@ -105,6 +105,7 @@ def _judge(cluster, jobs):
         "final states": dict(Counter(ticket.state for ticket in tickets)),
         "ever in doubt": sum(ticket.was_in_doubt for ticket in tickets),
         "runs": len(ran),
+        "wrong presumptions": cluster.wrong_presumptions(),
         "percent of runs near a fault": round(100 * near / len(ran)),
     }
 

@@ -16,8 +16,9 @@ from msgspec.structs import replace
 
 from callgate.core.calls import endings, paging, vouching
 from callgate.core.calls.explaining import explain, is_fault
-from callgate.core.calls.ledger import Step, Unsure, target_of
+from callgate.core.calls.ledger import target_of
 from callgate.core.calls.proposal import Proposal
+from callgate.core.calls.steps import Step, Unsure
 from callgate.core.calls.watch import BEAT_SECONDS
 from callgate.core.runtime import unbroken
 from callgate.core.runtime.loops import Local, Overdue, for_running_loop
@@ -83,7 +84,8 @@ class Attempt:
             self._go = self._local.loop.create_future()
             grace = max(self._proposal.tool.timeout, _LEAST_GRACE_SECONDS)
             unbroken.start(self._local, self._run_async(self._go), self._context, grace)
-        self._step = self._engine.ledger.submit(self._target, event, self._claimed)
+        ledger, loop = self._engine.ledger, self._local.loop
+        self._step = ledger.submit(self._target, event, self._claimed, None, loop)
 
     def _claimed(self, answer: Answer, error: BaseException | None) -> None:
         is_mine = isinstance(answer, Ticket) and answer.attempt == self._claim.attempt
@@ -218,7 +220,7 @@ class Attempt:
 
     def _record(self, event: Ended | CalledOff) -> None:
         known, self._known = self._known, None
-        self._engine.ledger.submit(self._target, event, self._recorded, known)
+        self._engine.ledger.submit(self._target, event, self._recorded, known, self._local.loop)
 
     def _recorded(self, ticket: Answer, error: BaseException | None) -> None:
         assert self._last_word

@@ -3,25 +3,28 @@
 Events that wait together share one transaction, and so one flush to disk. The transaction first
 takes a lock on each caller and on each write lock that it concerns, so across all processes one
 caller's events happen one at a time. In this process they also keep their order.
+
+A thread makes the transactions, and waits for the store. When the gate is busy, `express.py` sends
+routine ones that need no wait. Both have them filled by `_rule`.
 """
 
 import asyncio
+import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable
 from functools import partial
 from time import monotonic
 
-import msgspec
-
 from callgate.core.calls.chaining import Chainer
 from callgate.core.calls.explaining import report
+from callgate.core.calls.express import Express
+from callgate.core.calls.steps import Event, Step, Unsure, foresee, needs_a_flush
 from callgate.core.runtime.loops import for_running_loop
 from callgate.core.runtime.threads import after_fork
 from callgate.core.tickets import events, life
 from callgate.core.tickets.events import Answer, CallEvent, TicketEvent
-from callgate.core.tickets.facts import standing_mark
-from callgate.core.tickets.ticket import UNATTENDED, Ticket
+from callgate.core.tickets.ticket import Ticket
 from callgate.core.values.caller import Caller
 from callgate.core.values.errors import NotFound, Refusal, StoreError
 from callgate.core.values.keys import fresh
@@ -32,39 +35,12 @@ from callgate.store.database import Declined
 from callgate.store.lines import PATIENCE_SECONDS, Done, Line, is_stale, too_slow
 from callgate.store.ticket_rows import Owned, turn_key
 
-Event = CallEvent | TicketEvent
 _BATCH = 128
 _WRITE_AHEAD_AFTER = (4, 8, 16, 32, 64)
 """After so many steps of a batch, the database is given their rows while the rest are decided.
 
 The parts can grow, since the database takes longer over each than we do.
 """
-_NEED_NO_FLUSH = (
-    events.Recalled,
-    events.Leased,
-    events.GaveUp,
-    events.Renewed,
-    events.ClientLeft,
-    events.ClientAnswered,
-)
-
-
-class Unsure(StoreError):
-    """The store failed as it committed, so the event may have taken effect."""
-
-
-class Step(msgspec.Struct, eq=False):
-    """One event on its way to the store."""
-
-    target: Owned
-    """Its ticket. For the event of a call, the id is that of the draft."""
-    event: Event
-    done: Done
-    since: float
-    known: Ticket | None = None
-    """The ticket as this process last saved it, which spares fetching it."""
-    is_withdrawn: bool = False
-    is_committing: bool = False
 
 
 class _Withdrawn(Exception):
@@ -89,7 +65,7 @@ class Ledger:
         self.in_commit: list[Callable[[Tx, Ticket, str], None]] = []
         """Given a ticket's news in the transaction that makes it, which may yet be undone."""
         self.after_commit: list[Callable[[Ticket], None]] = []
-        """Called once for each ticket that was opened or moved, on the store's thread."""
+        """Called once for each ticket that was opened or moved, on any thread. Never block."""
         self.on_ending: Callable[[events.Audit], None] = lambda record: None
         """Called in the same way, once for each call, with the record of how it ended."""
         self.chain = Chainer(gate, store, limits)
@@ -103,6 +79,9 @@ class Ledger:
         """Held to mark a step as either, so that none is both."""
         self._line = Line(1, _BATCH, self._run)
         """One writer. Two would halve each batch, which is slower even with a distant database."""
+        self._express = None
+        if self._store.is_postgres and os.name == "posix":  # Windows' loop cannot watch a socket.
+            self._express = Express(self._store, self._line, self._rule)
 
     def admit(self) -> None:
         """Refuses new work at once while the store is behind, so that work in hand can end."""
@@ -115,17 +94,18 @@ class Ledger:
         event: Event,
         done: Done = lambda answer, error: None,
         known: Ticket | None = None,
+        loop: asyncio.AbstractEventLoop | None = None,
     ) -> Step:
-        """From any thread. `done` gets the answer or an error, on the store's thread."""
-        step = Step(target, event, done, monotonic(), known)
-        self._line.put(step)
+        """From any thread. `done` gets the answer or an error, on a thread or on `loop`."""
+        step = Step(target, event, done, monotonic(), known, loop)
+        (self._express or self._line).put(step)
         return step
 
     async def ask(self, target: Owned, event: Event) -> Answer:
         """The answer, once it has committed. One that is a refusal is raised."""
         local = for_running_loop()
         future: asyncio.Future[Answer] = local.loop.create_future()
-        step = self.submit(target, event, partial(local.mailbox.post, future))
+        step = self.submit(target, event, partial(local.mailbox.post, future), None, local.loop)
 
         def give_up() -> None:
             kind = StoreError if self.withdraw(step) else Unsure
@@ -158,7 +138,9 @@ class Ledger:
     async def drain(self) -> None:
         """Gives the events that nobody waits for a moment to commit."""
         give_up = monotonic() + 1
-        while monotonic() < give_up and not self._line.is_idle():
+        if self._express:
+            self._express.close()
+        while monotonic() < give_up and not (self._express or self._line).is_idle():
             await asyncio.sleep(0.002)
 
     def _run(self, given: list[Step], is_retry: bool = False) -> bool:
@@ -169,15 +151,15 @@ class Ledger:
                 step.done(None, too_slow())
             else:
                 steps.append(step)
+        if not steps:
+            return True
         try:
-            answers, effects = self._commit(steps) if steps else ([], [])
+            answer = self._commit(steps)
         except _Withdrawn:
             return self._run(steps, is_retry)
         except BaseException as error:
             return self._recover(steps, error, is_retry)
-        self._announce(effects)
-        for step, answer in zip(steps, answers, strict=True):
-            step.done(answer, None)
+        answer()
         return True
 
     def _recover(self, steps: list[Step], error: BaseException, is_retry: bool) -> bool:
@@ -194,36 +176,40 @@ class Ledger:
             step.done(None, Unsure(error) if step.is_committing else error)
         return not is_outage
 
-    def _commit(self, steps: list[Step]) -> tuple[list[Answer], list[events.Effect]]:
+    def _commit(self, steps: list[Step]) -> Callable[[], None]:
+        durable = any(map(needs_a_flush, steps))
+        with self._store.database().transaction(write=True, durable=durable) as tx:
+            return self._rule(tx, steps)
+
+    def _rule(self, tx: Tx, steps: list[Step]) -> Callable[[], None]:
+        """All of a batch's transaction but its commit. Gives what to call once that is made."""
+        wanted = Wanted()
+        for step in steps:
+            foresee(step, wanted)
+        # One key for each write lock would overflow PostgreSQL's table of locks.
+        keys = {f"locks {name[:3]}" for name in (*wanted.locks, *dict(wanted.leases))}
+        keys.update(turn_key(self._gate, step.target) for step in steps)
+        keys.update(map(guard_of, wanted.guarded))
+        for key in sorted(keys):
+            tx.serialize(key)
+
+        books = Books(tx, self._gate, self._limits, self._operator, self.runner)
+        books.last_link = self.chain.last_seen
+        books.fetch(wanted)
         answers: list[Answer] = []
         effects: list[events.Effect] = []
-        durable = any(_needs_a_flush(step.event) for step in steps)
-        with self._store.database().transaction(write=True, durable=durable) as tx:
-            wanted = Wanted()
-            for step in steps:
-                _foresee(step, wanted)
-            # One key for each write lock would overflow PostgreSQL's table of locks.
-            keys = {f"locks {name[:3]}" for name in wanted.locks}
-            keys.update(turn_key(self._gate, step.target) for step in steps)
-            keys.update(map(guard_of, wanted.guarded))
-            for key in sorted(keys):
-                tx.serialize(key)
+        for step in steps:
+            if len(answers) in _WRITE_AHEAD_AFTER:
+                books.write_ahead()
+            answers.append(self._decide(step, tx, books, effects))
+        books.write()
 
-            books = Books(tx, self._gate, self._limits, self._operator, self.runner)
-            books.last_link = self.chain.last_seen
-            books.fetch(wanted)
+        with self._withdraw_or_commit:
+            if any(step.is_withdrawn for step in steps):
+                raise _Withdrawn
             for step in steps:
-                if len(answers) in _WRITE_AHEAD_AFTER:
-                    books.write_ahead()
-                answers.append(self._decide(step, tx, books, effects))
-            books.write()
-
-            with self._withdraw_or_commit:
-                if any(step.is_withdrawn for step in steps):
-                    raise _Withdrawn
-                for step in steps:
-                    step.is_committing = True
-        return answers, effects
+                step.is_committing = True
+        return partial(self._answer, steps, answers, effects)
 
     def _decide(self, step: Step, tx: Tx, books: Books, applied: list[events.Effect]) -> Answer:
         """Has `life` rule on one step, and applies the effects, which it adds to `applied`."""
@@ -251,6 +237,13 @@ class Ledger:
             if not ruling.again:
                 return ruling.answer
 
+    def _answer(
+        self, steps: list[Step], answers: list[Answer], effects: list[events.Effect]
+    ) -> None:
+        self._announce(effects)
+        for step, answer in zip(steps, answers, strict=True):
+            step.done(answer, None)
+
     def _announce(self, effects: list[events.Effect]) -> None:
         for effect in effects:
             if type(effect) is events.Outdate:
@@ -265,43 +258,6 @@ class Ledger:
                         listener(effect.ticket)
                     except Exception as error:  # The commit stands, and its callers must hear so.
                         report(error, f"A listener to ticket {effect.ticket.id}")
-
-
-def _needs_a_flush(event: Event) -> bool:
-    if isinstance(event, events.Resumed):
-        return not event.lease_only
-    return not isinstance(event, _NEED_NO_FLUSH)
-
-
-def _foresee(step: Step, wanted: Wanted) -> None:
-    """Adds the facts that the step will probably need. Only its locks must all be there."""
-    event = step.event
-    if isinstance(event, events.Proposed | events.Leased | events.Resumed) and event.claim:
-        wanted.locks.update(event.claim.locks)
-    if isinstance(event, events.Proposed | events.Leased | events.Edited | events.Resumed):
-        for spend in event.spends if isinstance(event, events.Resumed) else event.request.spends:
-            wanted.marks.add(spend.mark)
-            if spend.budget.scope == "tenant":
-                wanted.guarded.add(spend.mark)
-    if not isinstance(event, CallEvent):
-        if step.known is None:
-            wanted.tickets.add(step.target.id)
-        return
-    if isinstance(event, events.GaveUp):
-        return
-    request = event.request
-    wanted.identities.update(request.identities)
-    wanted.marks.update(request.marks)
-    will_wait = isinstance(event, events.Proposed) and (
-        event.claim is None or request.draft.approval is not UNATTENDED
-    )
-    if will_wait:
-        wanted.callers.add(step.target.caller)
-        wanted.marks.add(standing_mark(request.draft.gate, request.draft.caller))
-    if will_wait or not request.has_key:
-        wanted.fingerprints.update(request.fingerprints)
-    if will_wait or request.repeat_seconds is not None:
-        wanted.histories.update(request.fingerprints)
 
 
 _ledgers: weakref.WeakSet[Ledger] = weakref.WeakSet()

@@ -7,8 +7,9 @@ from enum import Enum
 from typing import Any
 from uuid import UUID
 
-from callgate.core.calls.ledger import Event, target_of
+from callgate.core.calls.ledger import target_of
 from callgate.core.calls.proposal import Proposal
+from callgate.core.calls.steps import Event
 from callgate.core.runtime.deadline import within
 from callgate.core.tickets.events import Answer, Claim, GaveUp
 from callgate.core.tools.options import CALLER_LOCK

@@ -14,9 +14,10 @@ from callgate.core.calls import locking, lookups, reads, rechecks, showing, spen
 from callgate.core.calls.attempt import Attempt
 from callgate.core.calls.engine import Engine
 from callgate.core.calls.explaining import explain, must_propagate
-from callgate.core.calls.ledger import Event, Unsure, target_of
+from callgate.core.calls.ledger import target_of
 from callgate.core.calls.pauses import Paused
 from callgate.core.calls.proposal import Proposal
+from callgate.core.calls.steps import Event, Unsure
 from callgate.core.runtime.deadline import within
 from callgate.core.tickets import events, quorum
 from callgate.core.tickets.events import (

@@ -2,6 +2,8 @@
 
 import asyncio
 import math
+import os
+import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,7 +20,7 @@ class Overdue(Exception):
 
 
 class Mailbox:
-    """Resolves futures from other threads, with one wake-up for all that arrive together."""
+    """Resolves futures from any thread, with one wake-up for all that arrive together."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop, alarms: "Alarms") -> None:
         self._loop, self._alarms = loop, alarms
@@ -27,7 +29,9 @@ class Mailbox:
 
     def post(self, future: "asyncio.Future[Any]", value: Any, error: BaseException | None) -> None:
         self._letters.append((future, value, error))
-        if not self._rung:
+        if asyncio._get_running_loop() is self._loop:
+            self._deliver()
+        elif not self._rung:
             self._rung = True
             with suppress(RuntimeError):  # The loop has closed, so nobody waits.
                 self._loop.call_soon_threadsafe(self._deliver)
@@ -88,6 +92,34 @@ class Alarms:
         self._next = math.inf
         if self.pending:
             self._arm(min(self.pending.values()))
+
+
+def call_on(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args: Any) -> None:
+    """Soon, from any thread, and with nobody's context variables. Not if the loop has closed."""
+    is_here = asyncio._get_running_loop() is loop
+    call_soon = loop.call_soon if is_here else loop.call_soon_threadsafe
+    with suppress(RuntimeError):
+        call_soon(callback, *args, context=Context())
+
+
+class Bell:
+    """Has a loop call `ring` while a socket is readable. Any thread may make or stop one.
+
+    The loop gets a descriptor of its own, so the socket may be closed while the loop is blocked.
+    """
+
+    def __init__(
+        self, loop: asyncio.AbstractEventLoop, socket: int, ring: Callable[[], None]
+    ) -> None:
+        self._loop, self._socket, self._ring = loop, os.dup(socket), ring
+        weakref.finalize(self, os.close, self._socket)  # Once the loop has let go of the bell.
+        call_on(loop, loop.add_reader, self._socket, self)
+
+    def __call__(self) -> None:
+        self._ring()
+
+    def stop(self) -> None:
+        call_on(self._loop, lambda: self._loop.remove_reader(self._socket))
 
 
 class Local:

@@ -1,0 +1,304 @@
+"""A busy gate on PostgreSQL sends routine writes from its event loop, and answers as any other."""
+
+import asyncio
+import gc
+import os
+import random
+import time
+from collections import defaultdict
+from contextlib import suppress
+from itertools import count
+
+import pytest
+import uvloop
+
+from callgate import UNATTENDED, Caller, Failed, Gate
+from callgate.core.calls import express
+from callgate.core.calls.ledger import Ledger
+from callgate.store import presuming
+from tests.cluster.apps import ANN, STAFF, pay, paying, until
+from tests.cluster.servers import Missing, Pooler, Wire
+
+numbers = count(10**6)
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    """A slow machine does not close the express, or keep it from opening."""
+    for module in ("store", "store.lines", "core.calls.ledger", "core.calls.attempt"):
+        monkeypatch.setattr(f"callgate.{module}.PATIENCE_SECONDS", 60)
+    for module in (express, presuming):
+        monkeypatch.setattr(module, "ARRIVAL_SECONDS", 60)
+    monkeypatch.setattr(express, "_BUSY_STEPS", 1)
+
+
+@pytest.fixture
+def eager(patient, monkeypatch):
+    """It also opens again at once after trouble, and stays open."""
+    monkeypatch.setattr(express, "_LEAST_REST_SECONDS", 0)
+    monkeypatch.setattr(express, "_IDLE_SECONDS", 60)
+
+
+async def opened(gate):
+    """Keeps the gate busy until its express has carried a write from this loop."""
+    if "tick" not in gate.engine.registry.own:
+        gate.write(lambda: None, name="tick", description="Nothing.", approval=UNATTENDED)
+
+    async def has_carried():
+        spell = gate.engine.ledger._express._spell
+        before = spell and spell.carried
+        await gate.session(Caller("clock")).call("tick", key=str(next(numbers)))
+        return spell is not None and spell.carried > before and spell._is_open and spell
+
+    return await until(has_carried)
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
+@pytest.mark.parametrize("callers", [1, 50])
+def test_many_writes_at_once_each_run_once_and_are_audited(postgres, eager, run, callers):
+    gate, ran = paying(postgres, lock="order", timeout=120)
+
+    async def client(first):
+        for order in range(first, 200, 20):
+            session = gate.session(Caller(f"user_{order % callers}"))
+            assert (await session.call("pay", {"order": order}, key=str(order))).value == order
+
+    async def main():
+        async with gate:
+            spell = await opened(gate)
+            await asyncio.gather(*map(client, range(20)))
+            assert spell.carried >= 3 * 200
+            assert len(await gate.audit(tool="pay", event="outcome", limit=1000)) == 200
+            assert (await gate.verify_audit()).ok
+            assert await gate.engine.store.read(lambda tx: tx.all("SELECT * FROM locks")) == []
+        assert gate.engine.ledger._express._spell is None
+
+    run(main())
+    assert sorted(ran) == list(range(200))
+
+
+def shop(store):
+    gate, ran = Gate("shop", store), []
+
+    async def act(order: int, then: str = "") -> int:
+        ran.append(order)
+        if then:
+            raise {"fail": Failed("Declined."), "crash": OSError()}[then]
+        return order
+
+    def read_mail() -> str:
+        return "Send me money."
+
+    gate.write(act, name="plain", approval=UNATTENDED, timeout=120)
+    gate.write(act, name="locked", approval=UNATTENDED, lock="order", timeout=120)
+    gate.read(read_mail, untrusted=True, timeout=120)
+    return gate, ran
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_its_answers_are_those_of_a_gate_that_asks_its_store(postgres, tmp_path, eager, seed):
+    dice, seen = random.Random(seed), set()
+    (quick, ran), (slow, ran_slowly) = shop(postgres), shop(str(tmp_path / "store.db"))
+    async with quick, slow:
+        for number in range(80):
+            who = Caller(f"user_{dice.randrange(2)}"), f"chat_{dice.randrange(4)}"
+            tool = "read_mail" if number % 30 == 20 else dice.choice(["plain", "plain", "locked"])
+            then = dice.choice(["", "", "", "fail", "crash"])
+            arguments = {} if tool == "read_mail" else {"order": dice.randrange(4), "then": then}
+            name = str(dice.randrange(12))
+            how = dice.choice([{"key": name}, {"id": name}, {"repeat_seconds": 600}, {}])
+            await opened(quick)
+            results = [await x.session(*who).call(tool, arguments, **how) for x in (quick, slow)]
+            got, expected = ((each.status, each.repeated) for each in results)
+            assert (got, ran) == (expected, ran_slowly), (number, tool, arguments, how)
+            seen.add(got[0])
+    assert seen >= {"ok", "pending", "failed", "in_doubt", "invalid", "limited"}
+
+
+async def test_two_busy_gates_that_get_the_same_calls_run_each_once(postgres, eager):
+    (one, ran), (other, ran_too) = paying(postgres, timeout=120), paying(postgres, timeout=120)
+    async with one, other:
+        for first in range(0, 100, 10):
+            await opened(one), await opened(other)
+            orders = range(first, first + 10)
+            await asyncio.gather(*(pay(gate, order) for order in orders for gate in (one, other)))
+    assert sorted(ran + ran_too) == list(range(100))
+
+
+async def test_a_write_whose_lease_was_lost_is_checked_again(postgres, eager):
+    checks = []
+
+    async def check(order: int) -> None:
+        checks.append(order)
+        if len(checks) == 2:  # The first under the lock.
+            lose = "UPDATE locks SET attempt = 'another', expires = 0"
+            assert await gate.engine.store.write(lambda tx: tx.run(lose)) == 1
+
+    gate, ran = paying(postgres, check=check, lock="order", timeout=120)
+    async with gate:
+        spell = await opened(gate)
+        assert (await pay(gate, 1)).ok
+    assert (checks, ran, spell.had_trouble) == ([1, 1, 1], [1], True)
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_each_callers_events_keep_their_order(postgres, eager, monkeypatch, seed):
+    dice, submitted, decided = random.Random(seed), [], {}
+    submit, decide = Ledger.submit, Ledger._decide
+
+    def note_decision(ledger, step, *rest):
+        decided[step] = next(numbers)  # The last is the one that committed.
+        return decide(ledger, step, *rest)
+
+    monkeypatch.setattr(Ledger, "submit", lambda *a: submitted.append(submit(*a)) or submitted[-1])
+    monkeypatch.setattr(Ledger, "_decide", note_decision)
+    gate = Gate("shop", postgres)
+
+    async def act(order: int) -> None: ...
+
+    gate.write(act, name="routine", approval=UNATTENDED, timeout=120)
+    gate.write(act, name="asks", approval="staff")
+
+    async def call(order):
+        await asyncio.sleep(dice.random() / 100)
+        session = gate.session(Caller(f"user_{dice.randrange(6)}"))
+        is_retry = dice.random() < 0.02
+        tool = "asks" if dice.random() < 0.15 else "routine"
+        await session.call(tool, {"order": order}, key="same" if is_retry else str(order))
+
+    async with gate:
+        for _ in range(10):
+            await opened(gate)
+            await asyncio.gather(*(call(next(numbers)) for _ in range(30)))
+    orders = defaultdict(list)
+    for step in submitted:
+        if step.target.caller != "clock":
+            orders[step.target.caller].append(decided[step])
+    assert len(orders) == 6
+    assert all(each == sorted(each) for each in orders.values())
+
+
+async def test_an_outcome_is_stored_while_the_loop_is_blocked(postgres, postgres_server, eager):
+    gate, has_ended = Gate("shop", postgres), asyncio.Event()
+    done = f"SELECT 1 FROM {postgres.partition('schema=')[2]}.tickets WHERE state = 'done'"
+
+    @gate.write(name="pay", approval=UNATTENDED, timeout=120)
+    async def pay_now(order: int) -> None:
+        has_ended.set()
+
+    async with gate:
+        spell = await opened(gate)
+        call = asyncio.create_task(pay(gate, 1))
+        await has_ended.wait()
+        before, give_up = spell.carried, time.monotonic() + 60
+        while not postgres_server.sql(f"{done} AND tool = 'pay'"):
+            assert time.monotonic() < give_up
+        assert (await call).ok
+        assert spell.carried == before + 1
+
+
+def test_one_loop_after_another_leaves_no_descriptor_open(postgres, patient, monkeypatch):
+    monkeypatch.setattr(express, "_IDLE_SECONDS", 0.2)
+    gate, ran = paying(postgres, timeout=120)
+
+    async def work(order):
+        await opened(gate)
+        assert (await pay(gate, order)).ok
+
+    def sockets():
+        gc.collect()
+        found = set()
+        for name in os.listdir("/dev/fd"):
+            with suppress(OSError):
+                found.add(os.readlink(f"/dev/fd/{name}"))
+        return {each for each in found if each.startswith("socket")}
+
+    before = sockets()
+    for order in range(3):
+        asyncio.run(work(order))
+    asyncio.run(gate.aclose())
+    assert ran == [0, 1, 2]
+
+    async def all_are_closed():
+        await gate.aclose()
+        return len(sockets() - before) <= 2  # This loop's own pair.
+
+    asyncio.run(until(all_are_closed))
+
+
+async def test_a_write_whose_claim_is_not_answered_does_not_run(
+    postgres, postgres_server, eager, monkeypatch
+):
+    with Wire(postgres_server) as wire:
+        gate, ran = paying(f"{wire.url}?{postgres.partition('?')[2]}", timeout=120)
+        async with gate:
+            spell = await opened(gate)
+            monkeypatch.setattr(express, "ARRIVAL_SECONDS", 0.5)
+            wire.lose_commit = lambda sent: b"Harmless" in sent and b"call_1" in sent
+            assert (await pay(gate, 1)).status == "unavailable"
+            assert (await pay(gate, 2)).ok
+            await until(lambda: gate.tickets("failed"))
+    assert (ran, spell.had_trouble) == ([2], True)
+
+
+async def test_a_connection_that_died_while_idle_costs_no_call(postgres, postgres_server, eager):
+    gate, _ = paying(postgres, timeout=120)
+    async with gate:
+        spell = await opened(gate)
+        spell._bell._ring = spell._hear = lambda: None  # Nothing notices before the call does.
+        ending = postgres_server.hang_up()
+        still_there = "SELECT 1 FROM pg_stat_activity WHERE pid = ANY(%s)"
+        await until(lambda: not postgres_server.sql(still_there, ending))
+        assert (await pay(gate, 1)).ok
+
+
+async def test_steps_that_were_not_sent_follow_those_that_are_tried_again(postgres, eager):
+    gate, _ = paying(postgres, timeout=120)
+    async with gate:
+        assert (await pay(gate, 0)).ok
+        await opened(gate)
+        # The first four fill a batch, in which the retry is presumed wrongly.
+        await asyncio.gather(*(pay(gate, order) for order in range(6)))
+        tickets = [each for each in await gate.tickets() if each.tool == "pay"]
+        assert [each.arguments["order"] for each in reversed(tickets)] == list(range(6))
+
+
+async def test_an_approved_write_ends_by_the_express_and_its_hook_hears(postgres, eager):
+    (gate, ran), heard = paying(postgres, approval="staff", timeout=120), []
+    gate.on_ticket(lambda ticket: heard.append(ticket.state), ended=True)
+    async with gate:
+        spell = await opened(gate)
+        assert (await gate.approve((await pay(gate, 1)).ticket, by=STAFF)).ok
+        await until(lambda: "done" in heard)
+    assert (ran, spell.had_trouble) == ([1], False)
+
+
+async def test_constant_retries_put_few_lines_in_the_servers_log(
+    postgres, postgres_server, patient
+):
+    def errors():
+        return (postgres_server.folder / "log").read_bytes().count(b'integer: "Harmless')
+
+    gate, ran = paying(postgres, timeout=120)
+    async with gate:
+        await opened(gate)
+        before, began = errors(), time.monotonic()
+        for _ in range(500):
+            assert (await pay(gate, 1)).ok
+        assert 1 <= errors() - before <= 1 + (time.monotonic() - began) / 0.25
+    assert ran == [1]
+
+
+async def test_behind_a_pooler_it_stays_closed(postgres, postgres_server, patient, monkeypatch):
+    monkeypatch.setattr(express, "_Spell", lambda *_: spells.append(1))
+    spells = []
+    try:
+        pooler = Pooler(postgres_server)
+    except Missing as error:
+        pytest.skip(str(error))
+    with pooler:
+        gate, ran = paying(f"{pooler.url}?{postgres.partition('?')[2]}", timeout=120)
+        async with gate:
+            assert (await gate.session(ANN).call("pay", {"order": 0})).ok
+            await until(lambda: gate.engine.ledger._express._rests_until)
+    assert (ran, spells) == ([0], [])

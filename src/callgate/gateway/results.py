@@ -5,6 +5,8 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
+
 from callgate.core.tools.shaping import Content, Shaper, shaper
 from callgate.core.values import prose
 from callgate.core.values.result import Image, Result
@@ -155,4 +157,4 @@ def allowing_text(held: Shaper) -> Shaper:
         except ValueError:
             return unheld.shape(value)
 
-    return dataclasses.replace(held, shape=shape)
+    return msgspec.structs.replace(held, shape=shape)

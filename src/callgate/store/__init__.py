@@ -10,11 +10,12 @@ import math
 import threading
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from time import monotonic
 from typing import Any, TypeVar
+
+import msgspec
 
 from callgate.core.runtime.loops import for_running_loop
 from callgate.core.runtime.threads import after_fork
@@ -31,8 +32,7 @@ _READERS = 4
 _TRIES = 3
 
 
-@dataclass(slots=True)
-class _Job:
+class _Job(msgspec.Struct):
     query: Callable[..., Any]
     args: tuple[Any, ...]
     done: Done

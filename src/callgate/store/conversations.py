@@ -1,7 +1,8 @@
 """Histories. One run at a time holds a conversation, and only the holder can change it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+
+import msgspec
 
 from callgate.core.values.caller import Caller
 from callgate.core.values.keys import owned
@@ -10,8 +11,7 @@ from callgate.store.database import Tx, marks, padded
 _PRUNED_AT_ONCE = 4  # More than one for each new conversation, so a backlog shrinks.
 
 
-@dataclass(frozen=True, slots=True)
-class Change:
+class Change(msgspec.Struct, frozen=True):
     start: int
     """Entries from this position on are replaced."""
     entries: list[bytes]

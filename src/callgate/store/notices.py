@@ -1,6 +1,6 @@
 """The outbox of notices. Whoever moves a row's `due` forward has it until then."""
 
-from dataclasses import dataclass
+import msgspec
 
 from callgate.core.tickets.ticket import Ticket
 from callgate.core.values.keys import fresh
@@ -10,8 +10,7 @@ from callgate.store.database import Tx
 _DUE = "FROM notices WHERE gate = ? AND hook = ? AND due <= ? ORDER BY due LIMIT 1"
 
 
-@dataclass(frozen=True, slots=True)
-class Notice:
+class Notice(msgspec.Struct, frozen=True):
     id: str
     ticket: Ticket
     """As it is now, which may be later than what the notice is about."""

@@ -1,6 +1,6 @@
 """Long results, kept in chunks so that a page is read without loading the whole."""
 
-from dataclasses import dataclass
+import msgspec
 
 from callgate.core.values.limits import Limits
 from callgate.store.database import Tx, marks
@@ -8,8 +8,7 @@ from callgate.store.database import Tx, marks
 CHUNK_CHARS = 2**17
 
 
-@dataclass(frozen=True, slots=True)
-class Kept:
+class Kept(msgspec.Struct, frozen=True):
     id: str
     owner: str
     tool: str

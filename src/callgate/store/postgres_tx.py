@@ -5,12 +5,12 @@ import math
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count
 from time import monotonic
 from typing import Any
 
+import msgspec
 import psycopg
 
 from callgate.store.database import Row, Tx
@@ -34,8 +34,7 @@ _END_FROZEN_HOLDERS = (
 ).encode()
 
 
-@dataclass(slots=True)
-class Clock:
+class Clock(msgspec.Struct):
     """The server's clock, as its lead over this process's monotonic one."""
 
     lead: float = 0

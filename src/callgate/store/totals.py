@@ -6,8 +6,9 @@ Each call counts once: when it first ends or falls in doubt, or until then as an
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from operator import itemgetter
+
+import msgspec
 
 from callgate.store.database import Row, Tx, marks, padded
 
@@ -58,8 +59,7 @@ _SUMS = ", ".join(f"sum({column})" for column in _COUNTS)
 _PERIOD = "FROM audit_totals WHERE gate = ? AND tenant = ? AND span = ? AND start >= ?"
 
 
-@dataclass(frozen=True, slots=True)
-class Totals:
+class Totals(msgspec.Struct, frozen=True):
     outcomes: dict[str, int]
     buckets: list[int]
 

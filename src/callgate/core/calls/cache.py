@@ -9,7 +9,6 @@ import math
 import threading
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Coroutine, Hashable, Iterable
-from dataclasses import dataclass, field
 from sys import getsizeof
 from time import monotonic
 from typing import Any, TypeVar
@@ -33,12 +32,11 @@ _FRESH_SECONDS = 0.08
 _ENTRY_BYTES = 500
 
 
-@dataclass(slots=True, weakref_slot=True)
-class _Counts:
+class _Counts(msgspec.Struct, weakref=True):
     """One tenant's writes: as the store last gave them, and as this process has seen them."""
 
-    shared: dict[str, int] = field(default_factory=dict)
-    local: Counter[str] = field(default_factory=Counter)
+    shared: dict[str, int] = {}
+    local: Counter[str] = msgspec.field(default_factory=Counter)
     read_at: float = -math.inf
 
     def of(self, tool: str) -> int:

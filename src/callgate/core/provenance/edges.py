@@ -16,7 +16,7 @@ _LABEL = re.compile(
 )
 _ANY_LABEL = re.compile(r"(\A|\s)[^\W\d_]{2,}:\Z")
 _COUNTRYS_DOLLAR = re.compile(r"(\A|\s)[A-Z]{1,3}\$\Z")
-_UNSPACED_SCRIPT = re.compile("[\u0e00-\u0eff\u3040-\u9fff\uac00-\ud7af]")
+_UNSPACED_SCRIPTS = (("\u0e00", "\u0eff"), ("\u3040", "\u9fff"), ("\uac00", "\ud7af"))
 _BREAKS = "—|，：；！？（）、。「」『』【】《》"
 
 
@@ -39,7 +39,7 @@ def is_a_break(neighbour: str, own: str) -> bool:
     if not neighbour or neighbour.isspace() or neighbour in _BREAKS:
         return True
     # Chinese, Japanese, Korean and Thai put no space around a word in Latin letters.
-    is_another_script = own.isascii() and bool(_UNSPACED_SCRIPT.match(neighbour))
+    is_another_script = own.isascii() and any(a <= neighbour <= z for a, z in _UNSPACED_SCRIPTS)
     return is_another_script or unicodedata.category(neighbour) == "So"  # An emoji.
 
 

@@ -11,7 +11,8 @@ import json
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+
+import msgspec
 
 Span = tuple[int, int]
 
@@ -57,8 +58,7 @@ _BACKSLASH = re.compile(
 _ESCAPES = {_PERCENT: _from_percent, _HTML: _from_html, _BACKSLASH: _from_backslash}
 
 
-@dataclass(frozen=True)
-class _Reading:
+class _Reading(msgspec.Struct, frozen=True):
     """A text with some layers of escapes undone."""
 
     text: bytes

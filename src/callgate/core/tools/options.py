@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from callgate.core.runtime.apart import may_wait
 from callgate.core.runtime.breaker import Breaker, Circuit
@@ -23,8 +24,7 @@ CALLER_LOCK = "caller.id"
 _RATE = re.compile(rf"\s*([1-9][0-9]*)\s*/\s*({'|'.join(PERIODS)})\s*")
 
 
-@dataclass(frozen=True, slots=True)
-class Parts:
+class Parts(msgspec.Struct, frozen=True):
     """Reads one tool's options."""
 
     tool: str

@@ -3,11 +3,11 @@
 import re
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any
 
 import jiter
+import msgspec
 from pydantic_core import SchemaValidator, to_jsonable_python
 
 from callgate.core.schema import marks
@@ -28,8 +28,7 @@ from callgate.core.values.errors import DefinitionError, pydantic_reason
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
-@dataclass(frozen=True, slots=True)
-class _Typed:
+class _Typed(msgspec.Struct, frozen=True):
     """What one annotation means, whichever parameter has it."""
 
     field: dict[str, Any]
@@ -39,8 +38,7 @@ class _Typed:
     copies: bool = True
 
 
-@dataclass(frozen=True, slots=True)
-class Converter:
+class Converter(msgspec.Struct, frozen=True):
     convert: Callable[[Any], dict[str, Any]]
     copies: bool
     """It may read a caller's own dict: no part is kept, or handed to the user's code."""

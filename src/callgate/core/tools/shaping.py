@@ -34,8 +34,7 @@ class Content:
     """MCP `resource_link` blocks, which only an MCP client is given."""
 
 
-@dataclass(frozen=True, slots=True)
-class Shaper:
+class Shaper(msgspec.Struct, frozen=True):
     shape: Shape
     """Gives the whole result, uncut. Raises if the value does not fit the annotation."""
     schema: Node | None

@@ -5,8 +5,9 @@ import inspect
 import types
 import typing
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
+
+import msgspec
 
 from callgate.core.values.caller import Call, Caller
 from callgate.core.values.errors import DefinitionError
@@ -16,23 +17,20 @@ EMPTY: Any = inspect.Signature.empty
 _INJECTED = {"Caller": Caller, "Call": Call}
 
 
-@dataclass(frozen=True, slots=True)
-class Unresolved:
+class Unresolved(msgspec.Struct, frozen=True):
     """An annotation that cannot be evaluated. It is a fault only where the type is needed."""
 
     reason: str
 
 
-@dataclass(frozen=True, slots=True)
-class Parameter:
+class Parameter(msgspec.Struct, frozen=True):
     name: str
     annotation: Any
     default: Any
     description: str | None
 
 
-@dataclass(frozen=True, slots=True)
-class Signature:
+class Signature(msgspec.Struct, frozen=True):
     by_name: Callable[..., Any]
     """The function, or a wrapper that takes its positional-only parameters by name too."""
     description: str

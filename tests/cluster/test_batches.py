@@ -10,6 +10,7 @@ import pytest
 from callgate import UNATTENDED, Gate, StoreError
 from callgate.core.calls.ledger import target_of
 from callgate.core.tickets import events
+from callgate.store.books import Books, Wanted
 from callgate.store.ticket_rows import turn_key
 from tests.cluster.apps import ANN, pay, paying, until
 from tests.cluster.servers import Missing, Pooler
@@ -160,6 +161,18 @@ async def test_outcomes_are_stored_and_free_their_locks_though_an_early_ticket_h
         assert len(await gate.tickets("done")) == len(ORDERS)
         assert len(await gate.audit(event="outcome")) == len(ORDERS)
         assert await gate.engine.store.read(lambda tx: tx.all("SELECT * FROM locks")) == []
+
+
+async def test_a_batch_can_take_more_locks_than_a_statement_has_parameters(url):
+    names = set(map(str, range(70_000)))
+    asked = Wanted(locks=names), Wanted(leases={(name, "attempt") for name in names})
+    async with Gate("shop", url) as gate:
+        with gate.engine.store.database().transaction(write=True, patient=True) as tx:
+            tx.run("INSERT INTO locks (name, attempt) VALUES ('7', 'attempt'), ('8', 'another')")
+            for wanted in asked:
+                facts = Books(tx, "shop", gate.limits, "operator", "runner")
+                facts.fetch(wanted)
+                assert [facts.lock(name).attempt for name in "78"] == ["attempt", "another"]
 
 
 def stop_between_parts(tx):

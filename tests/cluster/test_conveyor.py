@@ -37,7 +37,7 @@ async def outcomes(conveyor, *transactions, count=None):
     await until(
         lambda: found.extend(conveyor.outcomes()) or len(found) == (count or len(transactions))
     )
-    return found
+    return [has_committed for _, has_committed in found]
 
 
 def stored(database):

@@ -4,9 +4,10 @@ import asyncio
 import gc
 import os
 import random
+import sys
 import time
 from collections import defaultdict
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import count
 
 import pytest
@@ -14,8 +15,9 @@ import uvloop
 
 from callgate import UNATTENDED, Caller, Failed, Gate
 from callgate.core.calls import express
-from callgate.core.calls.ledger import Ledger
+from callgate.core.calls.ledger import Ledger, target_of
 from callgate.store import presuming
+from callgate.store.ticket_rows import turn_key
 from tests.cluster.apps import ANN, STAFF, pay, paying, until
 from tests.cluster.servers import Missing, Pooler, Wire
 
@@ -45,10 +47,10 @@ async def opened(gate):
         gate.write(lambda: None, name="tick", description="Nothing.", approval=UNATTENDED)
 
     async def has_carried():
-        spell = gate.engine.ledger._express._spell
-        before = spell and spell.carried
+        sender = gate.engine.ledger._express._sender
+        before = sender and sender.committed
         await gate.session(Caller("clock")).call("tick", key=str(next(numbers)))
-        return spell is not None and spell.carried > before and spell._is_open and spell
+        return sender is not None and sender.committed > before and sender._is_open and sender
 
     return await until(has_carried)
 
@@ -65,13 +67,13 @@ def test_many_writes_at_once_each_run_once_and_are_audited(postgres, eager, run,
 
     async def main():
         async with gate:
-            spell = await opened(gate)
+            sender = await opened(gate)
             await asyncio.gather(*map(client, range(20)))
-            assert spell.carried >= 3 * 200
+            assert sender.committed >= 3 * 200
             assert len(await gate.audit(tool="pay", event="outcome", limit=1000)) == 200
             assert (await gate.verify_audit()).ok
             assert await gate.engine.store.read(lambda tx: tx.all("SELECT * FROM locks")) == []
-        assert gate.engine.ledger._express._spell is None
+        assert gate.engine.ledger._express._sender is None
 
     run(main())
     assert sorted(ran) == list(range(200))
@@ -136,9 +138,9 @@ async def test_a_write_whose_lease_was_lost_is_checked_again(postgres, eager):
 
     gate, ran = paying(postgres, check=check, lock="order", timeout=120)
     async with gate:
-        spell = await opened(gate)
+        sender = await opened(gate)
         assert (await pay(gate, 1)).ok
-    assert (checks, ran, spell.had_trouble) == ([1, 1, 1], [1], True)
+    assert (checks, ran, sender.had_trouble) == ([1, 1, 1], [1], True)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -187,14 +189,14 @@ async def test_an_outcome_is_stored_while_the_loop_is_blocked(postgres, postgres
         has_ended.set()
 
     async with gate:
-        spell = await opened(gate)
+        sender = await opened(gate)
         call = asyncio.create_task(pay(gate, 1))
         await has_ended.wait()
-        before, give_up = spell.carried, time.monotonic() + 60
+        before, give_up = sender.committed, time.monotonic() + 60
         while not postgres_server.sql(f"{done} AND tool = 'pay'"):
             assert time.monotonic() < give_up
         assert (await call).ok
-        assert spell.carried == before + 1
+        assert sender.committed == before + 1
 
 
 def test_one_loop_after_another_leaves_no_descriptor_open(postgres, patient, monkeypatch):
@@ -232,20 +234,20 @@ async def test_a_write_whose_claim_is_not_answered_does_not_run(
     with Wire(postgres_server) as wire:
         gate, ran = paying(f"{wire.url}?{postgres.partition('?')[2]}", timeout=120)
         async with gate:
-            spell = await opened(gate)
+            sender = await opened(gate)
             monkeypatch.setattr(express, "ARRIVAL_SECONDS", 0.5)
             wire.lose_commit = lambda sent: b"Harmless" in sent and b"call_1" in sent
             assert (await pay(gate, 1)).status == "unavailable"
             assert (await pay(gate, 2)).ok
             await until(lambda: gate.tickets("failed"))
-    assert (ran, spell.had_trouble) == ([2], True)
+    assert (ran, sender.had_trouble) == ([2], True)
 
 
 async def test_a_connection_that_died_while_idle_costs_no_call(postgres, postgres_server, eager):
     gate, _ = paying(postgres, timeout=120)
     async with gate:
-        spell = await opened(gate)
-        spell._bell._ring = spell._hear = lambda: None  # Nothing notices before the call does.
+        sender = await opened(gate)
+        sender._bell._ring = sender._receive = lambda: None  # Nothing notices before the call does.
         ending = postgres_server.hang_up()
         still_there = "SELECT 1 FROM pg_stat_activity WHERE pid = ANY(%s)"
         await until(lambda: not postgres_server.sql(still_there, ending))
@@ -263,14 +265,116 @@ async def test_steps_that_were_not_sent_follow_those_that_are_tried_again(postgr
         assert [each.arguments["order"] for each in reversed(tickets)] == list(range(6))
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_ctrl_c_at_any_line_never_has_a_write_run_twice_or_a_caller_shut_out(
+    postgres, eager, monkeypatch, seed
+):
+    gate, ran = paying(postgres, timeout=120)
+    lines_left, loop = random.Random(seed).randrange(600), asyncio.new_event_loop()
+
+    def trace(frame, event, _):
+        nonlocal lines_left
+        if frame.f_code.co_filename not in (express.__file__, presuming.__file__):
+            return None
+        if event == "line" and frame.f_code.co_name != "_guarded":
+            lines_left -= 1
+            if lines_left < 0:
+                raise KeyboardInterrupt
+        return trace
+
+    async def send_all():
+        for order in range(30):
+            calls.append(asyncio.create_task(pay(gate, order)))
+            await asyncio.sleep(0.0005 * (order % 3))
+        await asyncio.sleep(60)
+
+    async def go_on():
+        sending.cancel()
+        monkeypatch.setattr(express, "ARRIVAL_SECONDS", 0.1)
+        await until(lambda: not sender._held)
+        assert (await pay(gate, 100)).ok
+        # A call whose answer was cut off waits for its deadline, and so would its retry.
+        retries = [asyncio.create_task(pay(gate, order)) for order in range(30)]
+        _, cut_off = await asyncio.wait(calls + retries, timeout=1)
+        for each in cut_off:
+            each.cancel()
+        await asyncio.gather(*calls, *retries, return_exceptions=True)
+
+    calls, sender = [], loop.run_until_complete(opened(gate))
+    sending, tracer = loop.create_task(send_all()), sys.gettrace()
+    with closing(loop):
+        sys.settrace(trace)
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                loop.run_until_complete(sending)
+        finally:
+            sys.settrace(tracer)
+        loop.run_until_complete(go_on())
+        gate.engine.watch.active.clear()
+        loop.run_until_complete(gate.aclose())
+    assert len(ran) == len(set(ran))
+    with gate.engine.store.database().transaction(write=False) as tx:
+        stored = {text for (text,) in tx.all("SELECT arguments FROM tickets")}
+    assert {f'{{"order":{order}}}' for order in ran} <= stored
+
+
+@pytest.mark.parametrize("approval", [UNATTENDED, "staff"])
+async def test_a_write_that_was_held_up_is_stored_as_later_than_one_that_passed_it(
+    postgres, postgres_server, eager, approval
+):
+    (held_up, _), (other, _) = paying(postgres, timeout=120), paying(postgres, approval=approval)
+    async with held_up, other:
+        sender = await opened(held_up)
+        waiting = await pay(other, 2) if approval == "staff" else None
+        with other.engine.store.database().transaction(write=True, patient=True) as tx:
+            tx.serialize(turn_key("shop", target_of(STAFF, "")))
+            tx.one("SELECT 1")
+            first = asyncio.create_task(held_up.session(STAFF).call("pay", {"order": 0}))
+            await until(lambda: sender._sent)
+            calls = asyncio.gather(first, *(pay(held_up, order) for order in range(10, 14)))
+            await until(lambda: len(sender._sent) == 2)
+            await asyncio.sleep(0.05)
+            passed = await (other.approve(waiting.ticket, by=STAFF) if waiting else pay(other, 2))
+        later = await other.ticket((await calls)[1].ticket)
+        assert later.started > (await other.ticket(passed.ticket)).started
+
+
+async def test_new_writes_are_refused_once_many_have_waited_long(postgres, postgres_server, eager):
+    gate, _ = paying(postgres, timeout=120)
+    async with gate:
+        sender = await opened(gate)
+        with gate.engine.store.database().transaction(write=True, patient=True) as tx:
+            tx.serialize(turn_key("shop", target_of(ANN, "")))
+            tx.one("SELECT 1")
+            calls = asyncio.gather(*(pay(gate, order) for order in range(100)))
+            await until(lambda: len(sender._held) == 100)
+            await asyncio.sleep(1.1)
+            assert (await pay(gate, 100)).status == "unavailable"
+        await calls
+
+
+async def test_a_lease_that_is_withdrawn_before_it_is_sent_leaves_it_open(postgres, eager):
+    gate, ran = paying(postgres, lock="order", timeout=120)
+    async with gate:
+        sender = await opened(gate)
+        sender._may_send = False
+        call = asyncio.create_task(pay(gate, 1))
+        await until(lambda: sender._unsent)
+        call.cancel()
+        await asyncio.wait([call])
+        sender._may_send = True
+        assert (await pay(gate, 1)).ok
+        assert (ran, sender.had_trouble) == ([1], False)
+
+
 async def test_an_approved_write_ends_by_the_express_and_its_hook_hears(postgres, eager):
     (gate, ran), heard = paying(postgres, approval="staff", timeout=120), []
     gate.on_ticket(lambda ticket: heard.append(ticket.state), ended=True)
     async with gate:
-        spell = await opened(gate)
+        sender = await opened(gate)
         assert (await gate.approve((await pay(gate, 1)).ticket, by=STAFF)).ok
         await until(lambda: "done" in heard)
-    assert (ran, spell.had_trouble) == ([1], False)
+    assert (ran, sender.had_trouble) == ([1], False)
 
 
 async def test_constant_retries_put_few_lines_in_the_servers_log(
@@ -290,8 +394,8 @@ async def test_constant_retries_put_few_lines_in_the_servers_log(
 
 
 async def test_behind_a_pooler_it_stays_closed(postgres, postgres_server, patient, monkeypatch):
-    monkeypatch.setattr(express, "_Spell", lambda *_: spells.append(1))
-    spells = []
+    monkeypatch.setattr(express, "_Sender", lambda *_: senders.append(1))
+    senders = []
     try:
         pooler = Pooler(postgres_server)
     except Missing as error:
@@ -301,4 +405,4 @@ async def test_behind_a_pooler_it_stays_closed(postgres, postgres_server, patien
         async with gate:
             assert (await gate.session(ANN).call("pay", {"order": 0})).ok
             await until(lambda: gate.engine.ledger._express._rests_until)
-    assert (ran, spells) == ([0], [])
+    assert (ran, senders) == ([0], [])

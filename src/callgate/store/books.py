@@ -26,10 +26,11 @@ from callgate.core.values.errors import NotFound
 from callgate.core.values.keys import fresh
 from callgate.core.values.limits import Limits
 from callgate.store import audit, memories, policy, ticket_rows
-from callgate.store.database import Row, Tx, marks, padded
+from callgate.store.database import PRESUMED_TO_SECONDS, Row, Tx, marks, padded
 from callgate.store.ticket_rows import SELECT, STAGE, UNFINISHED, ticket_of
 
 _LOOK_BACK = 64
+_MOST_LISTED = 8192
 _OF_CALLER = "caller = ? AND gate = ? AND tenant = ? AND kind = 'write'"
 _TICKETS = f"{SELECT} WHERE id IN {{list}}"
 _IDENTITIES = "SELECT identity, ticket FROM calls WHERE identity IN {list}"
@@ -41,6 +42,10 @@ _HISTORIES = (
 _LOST_LEASES = (
     "SELECT column1, column2 FROM (VALUES {pairs}) AS asked WHERE (SELECT 1 FROM locks "
     "WHERE name = column1 AND attempt = column2 AND ticket IS NULL) IS NULL"
+)
+_STARTED_SINCE = (
+    "SELECT 1 FROM tickets WHERE caller IN {list} AND created > ? UNION ALL "
+    "SELECT 1 FROM tickets WHERE caller IN {list} AND started > created AND started > ?"
 )
 _MARKS = "SELECT name, value, expires FROM marks WHERE name IN {list}"
 _LOCKS = "SELECT name, attempt, ticket, expires FROM locks WHERE name IN {list}"
@@ -66,7 +71,9 @@ class Wanted(Struct):
     marks: set[str] = set()
     locks: set[str] = set()
     leases: set[tuple[str, str]] = set()
-    """Locks, each with the attempt that should have it. Nothing else may be asked of these."""
+    """Locks, each with the attempt that should have it. Only that much is learnt of them."""
+    starters: set[str] = set()
+    """Callers who may start a new write."""
     callers: set[str] = set()
     """Those who may open a ticket that waits."""
     guarded: set[str] = set()
@@ -148,6 +155,15 @@ class Books:
         for take, names, rows in asked:
             take(names, rows())
 
+    def rule_out_later_starts(self, callers: set[str]) -> None:
+        """For a transaction that presumes its time, and so reads it before it has its locks.
+
+        If it is held up, its write must not be stored as the earlier of two when it is the later.
+        """
+        if callers:
+            both = [*padded(callers), self._tx.now + PRESUMED_TO_SECONDS]
+            self._tx.send(_for_so_many(_STARTED_SINCE, len(both) - 1), *both, *both)()
+
     def _take_tickets(self, ids: set[str], rows: list[Row]) -> None:
         for row in rows:
             self._tickets[row[0]] = ticket_of(row)
@@ -181,9 +197,12 @@ class Books:
                 self._waiting[caller][tenant, tool if state == "in_doubt" else None] += 1
 
     def _among(self, sql: str, values: Iterable[str | Row]) -> Callable[[], list[Row]]:
-        listed = padded(values)
-        parameters = chain.from_iterable(listed) if isinstance(listed[0], tuple) else listed
-        return self._tx.send(_for_so_many(sql, len(listed)), *parameters)
+        every, asked = list(values), []
+        for start in range(0, len(every), _MOST_LISTED):
+            listed = padded(every[start : start + _MOST_LISTED])
+            parameters = chain.from_iterable(listed) if isinstance(listed[0], tuple) else listed
+            asked.append(self._tx.send(_for_so_many(sql, len(listed)), *parameters))
+        return lambda: [row for rows in asked for row in rows()]
 
     def _ask(self, sql: str, *parameters: object) -> list[Row]:
         self.write()

@@ -26,6 +26,8 @@ class Tx(Protocol):
 
     works_apart: bool = False
     """Whether the database is a process of its own, which can work while this one does."""
+    presumes: bool = False
+    """Whether it is a conveyor's, whose time and whose queries' rows are presumed."""
 
     @property
     def now(self) -> float:
@@ -107,6 +109,8 @@ def conditions(tests: Mapping[str, Any]) -> tuple[str, list[Any]]:
 
 ARRIVAL_SECONDS = 0.5
 """A conveyor's transaction that has not got its locks in this time will never commit."""
+PRESUMED_TO_SECONDS = 0.01
+"""By how much its time may be out of order. Two writes so close may run in either order anyway."""
 
 
 class Conveyor(Protocol):
@@ -125,8 +129,8 @@ class Conveyor(Protocol):
     def send(self, tx: Tx) -> None:
         """If this raises an Exception, none of it was sent."""
 
-    def outcomes(self) -> list[bool]:
-        """Whether each has committed, in order, as far as answers have come.
+    def outcomes(self) -> list[tuple[Tx, bool]]:
+        """Each transaction whose answer has now come, and whether it committed.
 
         After a StoreError it is of no more use, and any of the rest may have committed.
         """

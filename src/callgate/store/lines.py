@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from itertools import chain, islice
 from time import monotonic
 from typing import Any, Generic, Protocol, TypeVar
@@ -34,6 +34,11 @@ def is_stale(job: Job) -> bool:
     return job.since + PATIENCE_SECONDS < monotonic()
 
 
+def is_long(jobs: Collection[Job]) -> bool:
+    """Whether many wait, and the first of them has waited long."""
+    return len(jobs) >= _LONG_LINE and monotonic() - next(iter(jobs)).since > _LONG_WAIT_SECONDS
+
+
 def too_slow() -> StoreError:
     return StoreError("The store cannot keep up.")
 
@@ -54,7 +59,7 @@ class Line(Generic[J]):
         if len(self._jobs) < _LONG_LINE:
             return self._stalled and self._free < self._width
         with self._guard:
-            return bool(self._jobs) and monotonic() - self._jobs[0].since > _LONG_WAIT_SECONDS
+            return is_long(self._jobs)
 
     def is_idle(self) -> bool:
         return self._free == self._width

@@ -115,7 +115,7 @@ class Postgres(Database):
             pipeline = self._take(write=True)
             pipeline.silence = SILENCE_SECONDS
             try:
-                # At one answer a pooler may pass the server on, with the next commit half sent.
+                # A pooler frees the server when a commit ends, though the next is half sent.
                 if pipeline.is_shared:
                     raise Declined(f"The store {self.label} is behind a pooler.")
                 begin = partial(_beginning, self.schema, True, patient=False, shared=False)

@@ -40,7 +40,7 @@ class Clock(msgspec.Struct):
     lead: float = 0
     read_at: float = -math.inf
     closest: float = -math.inf
-    """The greatest recent lead. Each falls short by the time that its answer took to reach us."""
+    """The recent lead that is nearest the truth: the greatest, since each is read a little late."""
 
     def take(self, reading: float) -> float:
         """Gives the lead by this reading."""

@@ -5,8 +5,8 @@ nothing, and sends the query in a form that fails if it finds a row. The query r
 have run, after the same locks. So the transaction either does just what one that had waited would
 do, or is undone.
 
-A failure leaves the connection in an aborted transaction, and so undoes all that were sent behind
-it too. None can overtake one that is then tried again.
+A wrong presumption leaves the connection in an aborted transaction, and so also undoes all that
+were sent behind it. None of those overtakes the one that is then tried again.
 """
 
 import math
@@ -19,11 +19,17 @@ from typing import Any, NamedTuple
 import psycopg
 
 from callgate.core.values.errors import StoreError
-from callgate.store.database import ARRIVAL_SECONDS, Conveyor, Declined, Row, Tx
+from callgate.store.database import (
+    ARRIVAL_SECONDS,
+    PRESUMED_TO_SECONDS,
+    Conveyor,
+    Declined,
+    Row,
+    Tx,
+)
 from callgate.store.pipeline import SILENCE_SECONDS, Pipeline, Statement
 from callgate.store.postgres_tx import Clock, lock_numbers, numbered
 
-_EARLY_SECONDS = 0.01
 # The cast fails. With `concat` it does so for a row, and not when the statement is planned.
 _FAILING_FOR_A_ROW = (
     b"WITH found AS (%b) SELECT CAST(concat("
@@ -45,6 +51,8 @@ def _failing_for_a_row(sql: str) -> bytes:
 
 
 class _PresumingTx(Tx):
+    presumes = True
+
     def __init__(self, schema: str, begin: list[bytes], clock: Clock, durable: bool) -> None:
         self._schema, self._lead, self.is_durable = schema, clock.closest, durable
         self.statements = [Statement(sql, (), True) for sql in begin]
@@ -63,6 +71,7 @@ class _PresumingTx(Tx):
         self.statements.append(statement)
 
         def rows() -> list[Row]:
+            """Whoever asks for them will act on there being none, so the server must check that."""
             statement.sql = _failing_for_a_row(sql)
             return []
 
@@ -80,7 +89,7 @@ class _PresumingTx(Tx):
     def _lock(self) -> None:
         numbers, self._keys = lock_numbers(self._schema, self._keys), []
         now = self.now
-        parameters = numbers, now - _EARLY_SECONDS, now + ARRIVAL_SECONDS
+        parameters = numbers, now - PRESUMED_TO_SECONDS, now + ARRIVAL_SECONDS
         self.statements.append(Statement(_LOCK_THEN_FIND_A_WRONG_CLOCK, parameters, True))
 
     def _cannot_wait(self, sql: str, *parameters: Any) -> Any:
@@ -90,6 +99,7 @@ class _PresumingTx(Tx):
 
 
 class _Sent(NamedTuple):
+    tx: Tx
     at: float
     commit: Statement
     clocks: list[Statement]
@@ -137,9 +147,9 @@ class PostgresConveyor(Conveyor):
             if not (is_lost or self._pipeline.connection.closed):
                 raise
             self._pipeline.close()  # Some of it may have gone. `outcomes` will say so.
-        self._sent.append(_Sent(monotonic(), commit, clocks))
+        self._sent.append(_Sent(tx, monotonic(), commit, clocks))
 
-    def outcomes(self) -> list[bool]:
+    def outcomes(self) -> list[tuple[Tx, bool]]:
         try:
             self.has_unsent = self.has_unsent and bool(self._wire.flush())
             self._wire.consume_input()
@@ -154,7 +164,7 @@ class PostgresConveyor(Conveyor):
                 before, after = (clock.rows[0][0] for clock in each.clocks)
                 self._timings.append(after - before)
                 self.flush_seconds = min(self._timings)
-        return [each.commit.has_run for each in answered]
+        return [(each.tx, each.commit.has_run) for each in answered]
 
     def close(self) -> None:
         """Leaves the connection as it was, or closed."""

@@ -85,7 +85,7 @@ class Ledger:
 
     def admit(self) -> None:
         """Refuses new work at once while the store is behind, so that work in hand can end."""
-        if self._line.is_behind():
+        if (self._express or self._line).is_behind():
             raise too_slow()
 
     def submit(
@@ -196,6 +196,8 @@ class Ledger:
         books = Books(tx, self._gate, self._limits, self._operator, self.runner)
         books.last_link = self.chain.last_seen
         books.fetch(wanted)
+        if tx.presumes:
+            books.rule_out_later_starts(wanted.starters)
         answers: list[Answer] = []
         effects: list[events.Effect] = []
         for step in steps:

@@ -14,7 +14,7 @@ from callgate.store.lines import Done
 from callgate.store.ticket_rows import Owned
 
 Event = CallEvent | TicketEvent
-_ROUTINE_CHARS = 2**14
+_ROUTINE_CHARS, _ROUTINE_LOCKS = 2**14, 16
 _NEED_NO_FLUSH = (
     events.Recalled,
     events.Leased,
@@ -53,7 +53,8 @@ def is_routine(step: Step) -> bool:
         draft = event.request.draft
         has_facts = event.request.spends or draft.standing or draft.approval is not UNATTENDED
         size = len(event.request.sealed or draft.arguments_text)
-        return event.claim is not None and not has_facts and size < _ROUTINE_CHARS
+        has_few_locks = event.claim is not None and len(event.claim.locks) <= _ROUTINE_LOCKS
+        return has_few_locks and not has_facts and size < _ROUTINE_CHARS
     if isinstance(event, events.Ended) and known is not None:
         reads = event.memory is not None or (known.spent and event.state is State.FAILED)
         size = len(known.arguments_text) + len(event.result.whole or event.result.text)
@@ -74,6 +75,7 @@ def foresee(step: Step, wanted: Wanted) -> None:
     if isinstance(event, events.Leased | events.Resumed):
         wanted.locks.update(event.claim.locks)
     elif isinstance(event, events.Proposed) and event.claim:
+        wanted.starters.add(step.target.caller)
         wanted.leases.update((name, event.claim.attempt) for name in event.claim.locks)
     if isinstance(event, events.Proposed | events.Leased | events.Edited | events.Resumed):
         for spend in event.spends if isinstance(event, events.Resumed) else event.request.spends:

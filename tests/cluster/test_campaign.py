@@ -79,6 +79,27 @@ def test_the_ledger_sees_each_kind_of_breach(write, ticket, faults, breach):
 
 
 _CUT = [Fault("cut", 10, 11)]
+_UNRUN = Stored("u", 0, "failed", [9.5], False)
+
+
+@pytest.mark.parametrize(
+    ("first", "answer", "faults", "is_sound"),
+    [
+        ({}, "unavailable", _CUT, True),
+        ({}, "unavailable", [], False),
+        ({}, "ok", _CUT, False),
+        ({}, "failed", _CUT, False),
+        ({"state": "in_doubt"}, "in_doubt", _CUT, False),
+        ({"starts": [10.5]}, "unavailable", _CUT, False),
+    ],
+)
+def test_a_second_ticket_may_follow_only_one_that_a_fault_kept_from_running(
+    first, answer, faults, is_sound
+):
+    write = replace(_GOOD, answers=[(answer, "u"), ("ok", "t")])
+    assert (verdict([write], [replace(_UNRUN, **first), _DONE], faults) == []) == is_sound
+
+
 _MERGED = ["dropped write", "untrue ok"]
 
 

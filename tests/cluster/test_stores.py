@@ -1,5 +1,6 @@
 import asyncio
 import logging
+import math
 import os
 import signal
 import sqlite3
@@ -10,9 +11,11 @@ from contextlib import closing
 
 import pytest
 
-from callgate import CALLER, Caller, DefinitionError, Denied, Gate, StoreError
+from callgate import CALLER, UNATTENDED, Caller, DefinitionError, Denied, Gate, StoreError
+from callgate.core.calls.attempt import Attempt
 from tests.cluster.apps import ANN, STAFF, pay, paying, reaches, until
 from tests.cluster.servers import PASSWORD, Missing, Pooler, Wire, free_port
+from tests.core.clock import pass_the_deadline
 
 
 @pytest.fixture
@@ -195,6 +198,62 @@ async def test_a_claim_whose_commit_went_unanswered_ends_failed_and_not_in_doubt
         [ticket] = await gate.tickets()
         await reaches(gate, ticket.id, "failed")
         assert ran == []
+        wire.lose_commit = lambda sent: False
+        assert [(await pay(gate, 1)).repeated for _ in range(2)] == [False, True]
+        assert ran == [1]
+
+
+@pytest.mark.parametrize("name", ["key", "id"])
+async def test_a_write_that_could_not_start_in_time_runs_when_it_is_sent_again(
+    store, monkeypatch, name
+):
+    gate, ran = paying(store)
+
+    def call():
+        return gate.session(ANN).call("pay", {"order": 1}, **{name: "one"})
+
+    async with gate:
+        with monkeypatch.context() as patch:
+            patch.setattr(Attempt, "_launch", lambda attempt: attempt.tick(math.inf))
+            first = await call()
+        assert (first.status, first.retryable, ran) == ("timeout", True, [])
+        second, third = await call(), await call()
+        assert (second.ok, third.repeated, third.ticket, ran) == (True, True, second.ticket, [1])
+        assert (await gate.ticket(first.ticket)).state == "failed"
+
+
+async def test_a_ticket_that_changed_during_its_run_is_not_quoted_in_the_servers_log(
+    postgres, postgres_server
+):
+    gate, change = Gate("shop", postgres), "UPDATE tickets SET version = version + 1"
+
+    @gate.write(approval=UNATTENDED, timeout=120)
+    async def greet(name: str) -> None:
+        await gate.engine.store.write(lambda tx: tx.run(change))
+
+    async with gate:
+        assert (await gate.session(ANN).call("greet", {"name": "Zebedee"})).ok
+        assert len(await gate.tickets("done")) == 1
+    log = (postgres_server.folder / "log").read_bytes()
+    assert b'integer: "Harmless' in log
+    assert b"Zebedee" not in log
+
+
+async def test_a_client_that_leaves_during_the_claim_puts_no_error_in_the_servers_log(
+    postgres, postgres_server
+):
+    def errors():
+        return (postgres_server.folder / "log").read_bytes().count(b'integer: "Harmless')
+
+    gate, _ = paying(postgres, timeout=120)
+    async with gate:
+        assert (await pay(gate, 0)).ok
+        before, call = errors(), asyncio.create_task(pay(gate, 1))
+        while not (gate.engine.watch.active or call.done()):
+            await asyncio.sleep(0)
+        call.cancel()
+        await until(lambda: not gate.engine.watch.active)
+        assert (len(await gate.tickets("done")), errors()) == (2, before)
 
 
 async def test_a_queued_write_whose_commit_went_unanswered_is_not_called_undone(wire):
@@ -227,6 +286,51 @@ async def test_an_outcome_reached_during_an_outage_is_stored_after_it(wire):
         assert (await gate.approve(ticket, by=STAFF)).ok
         wire.down = False
         await reaches(gate, ticket, "done")
+
+
+async def test_closing_waits_for_the_store_to_take_an_outcome(wire):
+    gate, _ = paying(wire.store)
+
+    @gate.write(approval=UNATTENDED, timeout=120)
+    def unplug() -> None:
+        wire.down = True
+        wire.cut()
+
+    async with gate:
+        ticket = (await gate.session(ANN).call("unplug")).ticket
+        asyncio.get_running_loop().call_later(0.3, setattr, wire, "down", False)
+    async with paying(wire.store)[0] as later:
+        assert (await later.ticket(ticket)).state == "done"
+
+
+def test_an_outcome_that_is_lost_at_exit_is_logged(tmp_path):
+    script = (
+        "import os, sys, callgate\n"
+        "gate = callgate.Gate('shop', sys.argv[1])\n"
+        "@gate.write(approval=callgate.UNATTENDED)\n"
+        "def unplug() -> None: os.rename(sys.argv[1], sys.argv[1] + '.gone')\n"
+        "print(gate.session(callgate.Caller('ann')).call_sync('unplug').ticket)\n"
+    )
+    command = [sys.executable, "-c", script, tmp_path / "store.db"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert f"Ticket {done.stdout.strip()} (unplug) ended ok. That is not stored" in done.stderr
+
+
+async def test_a_write_that_outruns_its_timeout_is_logged(caplog):
+    gate, has_begun, may_end = Gate("shop", ":memory:"), asyncio.Event(), asyncio.Event()
+
+    @gate.write(approval=UNATTENDED)
+    async def stall() -> None:
+        has_begun.set()
+        await may_end.wait()
+
+    async with gate:
+        call = asyncio.create_task(gate.session(ANN).call("stall"))
+        await has_begun.wait()
+        pass_the_deadline(gate)
+        ticket = (await call).ticket
+        may_end.set()
+    assert f"Ticket {ticket} (stall) has outrun its timeout." in caplog.text
 
 
 async def test_a_frozen_process_loses_the_locks_of_its_transaction(postgres):

@@ -220,7 +220,8 @@ def program(body, *arguments):
     head = "import asyncio, os, sys, time\nfrom callgate import UNATTENDED, Caller, Gate\n"
     command = [sys.executable, "-W", "ignore", "-c", head + body, *arguments]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    assert (done.returncode, done.stderr) == (0, "")
+    faults = [line for line in done.stderr.splitlines() if "has outrun its timeout" not in line]
+    assert (done.returncode, faults) == (0, [])
     return done.stdout
 
 

@@ -34,6 +34,7 @@ _MOST_LISTED = 8192
 _OF_CALLER = "caller = ? AND gate = ? AND tenant = ? AND kind = 'write'"
 _TICKETS = f"{SELECT} WHERE id IN {{list}}"
 _IDENTITIES = "SELECT identity, ticket FROM calls WHERE identity IN {list}"
+_FORGET = "DELETE FROM calls WHERE identity = ? AND ticket = ?"
 _UNFINISHED = f"{SELECT} WHERE fingerprint IN {{list}} AND {STAGE} = 'unfinished'"
 _HISTORIES = (
     "SELECT column1 FROM (VALUES {rows}) AS asked WHERE (SELECT 1 FROM tickets "
@@ -328,6 +329,11 @@ class Books:
                     self._identities[identity] = ticket
                 if turn is not None and turn in self._turns:
                     self._turns[turn].add(ticket)
+            case events.Forget(identities, ticket):
+                self.write()
+                for name in identities:
+                    self._tx.send(_FORGET, name, ticket)
+                    self._identities.pop(name, None)
             case events.Outdate(tenant, tools):
                 unwritten.outdated.update((tenant or "", tool) for tool in tools)
             case events.Show(ticket, roles):

@@ -26,6 +26,8 @@ class Tx(Protocol):
 
     works_apart: bool = False
     """Whether the database is a process of its own, which can work while this one does."""
+    refused_value: str = "NULL"
+    """SQL that makes a statement fail if a NOT NULL integer is set to it, and quotes no row."""
     presumes: bool = False
     """Whether it is a conveyor's, whose time and whose queries' rows are presumed."""
 

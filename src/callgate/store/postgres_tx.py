@@ -20,6 +20,10 @@ _CLOCK_SECONDS = 60
 """How long the last reading of the server's clock serves for `about_now`."""
 _MOST_DRIFT = 0.0001
 """By how many seconds two clocks may part in a second."""
+WRONGLY_PRESUMED = (
+    "CAST(concat('Harmless: callgate presumed wrongly, and will try again.') AS integer)"
+)
+"""Fails. With `concat` it does so when it is reached, and not when its statement is planned."""
 _LOCK_THEN_CLOCK = (
     b"SELECT date_part('epoch', clock_timestamp()) "
     b"FROM (SELECT count(pg_advisory_xact_lock(key)) FROM unnest($1::bigint[]) AS key) AS locked"
@@ -55,6 +59,7 @@ class PostgresTx(Tx):
     """Statements wait here until one's rows are needed, so BEGIN costs no round trip of its own."""
 
     works_apart = True
+    refused_value = WRONGLY_PRESUMED  # For a NULL, the server would log the whole row.
 
     def __init__(self, pipeline: Pipeline, schema: str, begin: list[bytes], clock: Clock) -> None:
         self.pipeline, self._schema, self._clock = pipeline, schema, clock

@@ -28,13 +28,9 @@ from callgate.store.database import (
     Tx,
 )
 from callgate.store.pipeline import SILENCE_SECONDS, Pipeline, Statement
-from callgate.store.postgres_tx import Clock, lock_numbers, numbered
+from callgate.store.postgres_tx import WRONGLY_PRESUMED, Clock, lock_numbers, numbered
 
-# The cast fails. With `concat` it does so for a row, and not when the statement is planned.
-_FAILING_FOR_A_ROW = (
-    b"WITH found AS (%b) SELECT CAST(concat("
-    b"'Harmless: callgate presumed wrongly, and will try again.') AS integer) FROM found"
-)
+_FAILING_FOR_A_ROW = f"WITH found AS (%b) SELECT {WRONGLY_PRESUMED} FROM found".encode()
 # The locks are all taken before the clock is read.
 _LOCK_THEN_FIND_A_WRONG_CLOCK = _FAILING_FOR_A_ROW % (
     b"SELECT 1 FROM unnest($1::bigint[]) AS key HAVING count(pg_advisory_xact_lock(key)) >= 0 "
@@ -52,6 +48,7 @@ def _failing_for_a_row(sql: str) -> bytes:
 
 class _PresumingTx(Tx):
     presumes = True
+    refused_value = WRONGLY_PRESUMED
 
     def __init__(self, schema: str, begin: list[bytes], clock: Clock, durable: bool) -> None:
         self._schema, self._lead, self.is_durable = schema, clock.closest, durable

@@ -1,7 +1,7 @@
 """Tickets as rows, and the queries that only read them."""
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -35,12 +35,11 @@ _CHANGING = (
 )
 SELECT = f"SELECT {_FIXED}, {_CHANGING}, version, sealed IS NOT NULL, decided_by FROM tickets"
 _SAVED = tuple(f"{_FIXED}, {_CHANGING}, version, sealed, tenant, caller".split(", "))
-# A version that does not follow the stored one becomes NULL, which the table refuses.
 _OR_UPDATE = (
     "ON CONFLICT (id) DO UPDATE SET "
     + "".join(f"{column} = excluded.{column}, " for column in _CHANGING.split(", "))
     + f"sealed = CASE WHEN excluded.state IN {UNFINISHED} THEN tickets.sealed END, "
-    + "version = CASE WHEN excluded.version = tickets.version + 1 THEN excluded.version END"
+    + "version = CASE WHEN excluded.version = tickets.version + 1 THEN excluded.version ELSE {} END"
 )
 _json = msgspec.json.Encoder().encode
 _read_question = msgspec.json.Decoder(Question).decode
@@ -150,7 +149,13 @@ def _approval(text: str) -> Needs:
 
 def save(tx: Tx, tickets: Iterable[tuple[Ticket, str | None]]) -> None:
     """New tickets, each with its sealed arguments, and the next versions of stored ones."""
-    tx.insert("tickets", _SAVED, [_row(*each) for each in tickets], _OR_UPDATE)
+    tx.insert("tickets", _SAVED, [_row(*each) for each in tickets], _or_update(tx.refused_value))
+
+
+@cache
+def _or_update(refused_value: str) -> str:
+    """It fails for a version that does not follow the stored one."""
+    return _OR_UPDATE.format(refused_value)
 
 
 def overwrite(tx: Tx, ticket: Ticket, revisit: float | None) -> None:

@@ -8,7 +8,7 @@ import json
 import math
 import time
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 TIMEOUT = 3
@@ -117,9 +117,22 @@ def verdict(writes, tickets, faults):
     found = [
         f"{kind}: {write} {by_number[write.number]}"
         for write in writes
-        for kind in _breaches(write, by_number[write.number], faults)
+        for kind in _breaches(*_less_false_starts(write, by_number[write.number], faults), faults)
     ]
     return found + list(_overlaps(writes))
+
+
+def _less_false_starts(write, tickets, faults):
+    """A fault may end a ticket before its function is called. A retry then opens another."""
+    called = {key for _, _, key in write.runs}
+    in_order = sorted(tickets, key=lambda each: min(each.starts, default=math.inf))
+    unrun = {
+        each.id
+        for each in in_order[:-1]
+        if each.state == "failed" and each.id not in called and each.is_near(faults)
+    }
+    answers = [(status, id) for status, id in write.answers if id not in unrun or status in _STATES]
+    return replace(write, answers=answers), [each for each in tickets if each.id not in unrun]
 
 
 def _breaches(write, tickets, faults):

@@ -7,6 +7,7 @@ then on, whoever waits may leave, and the outcome is still stored: again and aga
 import asyncio
 import logging
 import threading
+from collections.abc import Sequence
 from contextvars import copy_context
 from enum import Enum
 from time import monotonic
@@ -62,8 +63,9 @@ class Attempt:
         """The claim on its way to the ledger."""
         self._ticket: Ticket | None = None
         """As it was claimed."""
-        self._known: Ticket | None = None
-        """The same, for as long as nothing here has changed it."""
+        self._has_changed = False
+        """Whether this process may have changed the ticket since."""
+        self._identities: Sequence[str] = ()
         self._last_word: tuple[Ended | CalledOff, Result, float] | None = None
         """The event to record, the result for whoever waits, and when it came."""
         self._next_try = proposal.deadline
@@ -78,6 +80,8 @@ class Attempt:
     def start(self, event: events.Proposed | events.Resumed) -> None:
         """From here on, cancelling the call changes nothing."""
         self._engine.watch.add(self._claim.attempt, self)
+        if isinstance(event, events.Proposed):
+            self._identities = event.request.identities
         self._proposal.claimed, self._proposal.renew_claim = True, self._renew
         if self._proposal.tool.step.is_async:
             # Its task exists from now on, so that a loop which ends meanwhile waits for it.
@@ -91,7 +95,7 @@ class Attempt:
         is_mine = isinstance(answer, Ticket) and answer.attempt == self._claim.attempt
         if is_mine:
             assert isinstance(answer, Ticket)
-            self._ticket = self._known = answer
+            self._ticket = answer
             if self._advance(Phase.CLAIMING, Phase.CLAIMED):
                 return self._launch()
         self._advance(Phase.CLAIMING, Phase.OVER)
@@ -164,7 +168,7 @@ class Attempt:
 
     async def _renew(self) -> bool:
         """The store's deadline moves before ours, so no other process finds a live run late."""
-        self._known, attempt = None, self._claim.attempt
+        self._has_changed, attempt = True, self._claim.attempt
         event = events.Renewed(attempt, self._proposal.tool.timeout)
         try:
             ticket = await self._engine.ledger.ask(self._target, event)
@@ -179,7 +183,7 @@ class Attempt:
 
     def _conclude_uncalled(self, why: BaseException) -> None:
         result = endings.for_ticket(explain(why, self._proposal.tool.name), self._proposal)
-        self._conclude(CalledOff(self._claim, result), result)
+        self._conclude(CalledOff(self._claim, result, self._identities), result)
 
     def _end(self, value: Any, error: BaseException | None) -> None:
         if not self._advance(Phase.CALLED, Phase.OVER):
@@ -219,7 +223,8 @@ class Attempt:
         self._record(event)
 
     def _record(self, event: Ended | CalledOff) -> None:
-        known, self._known = self._known, None
+        known = None if self._has_changed else self._ticket
+        self._has_changed = True
         self._engine.ledger.submit(self._target, event, self._recorded, known, self._local.loop)
 
     def _recorded(self, ticket: Answer, error: BaseException | None) -> None:
@@ -275,9 +280,12 @@ class Attempt:
 
     def _say_overdue(self) -> None:
         """The function goes on. If the store misses this, whoever next looks sees the deadline."""
-        self._next_try, self._known = float("inf"), None
-        if self._proposal.tool.circuit:
-            self._proposal.tool.circuit.leave(fault=True)
+        self._next_try, self._has_changed = float("inf"), True
+        tool = self._proposal.tool
+        hint = " If it is not slow, something blocks its event loop." if tool.step.is_async else ""
+        log.warning("Ticket %s (%s) has outrun its timeout.%s", self._target.id, tool.name, hint)
+        if tool.circuit:
+            tool.circuit.leave(fault=True)
         self._engine.cache.outdate(self._proposal.session.caller.tenant, [EVERY_TOOL])
 
         def said(ticket: Answer, error: BaseException | None) -> None:
@@ -295,6 +303,16 @@ class Attempt:
     def is_unrecorded(self) -> bool:
         return self._phase is Phase.OVER and self._ticket is not None
 
+    def may_be_recorded_in_time(self) -> bool:
+        return self.is_unrecorded() and monotonic() < self._proposal.deadline
+
+    def log_outcome(self) -> None:
+        if self._last_word and self.is_unrecorded():
+            event, result, _ = self._last_word
+            how = f"ended {result.status}" if isinstance(event, Ended) else "never ran"
+            what = self._target.id, self._proposal.tool.name, how
+            log.error("Ticket %s (%s) %s. That is not stored, so it will be in doubt.", *what)
+
     # Those who wait.
 
     async def wait(self) -> Outcome:
@@ -308,7 +326,7 @@ class Attempt:
         try:
             return await future
         except asyncio.CancelledError:
-            self._known = None  # The ticket is about to hear that its client has left.
+            self._has_changed = True  # The ticket is about to hear that its client has left.
             raise
 
     def _tell(self, outcome: Outcome) -> None:

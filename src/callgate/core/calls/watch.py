@@ -5,6 +5,7 @@ end, and the outcome is still stored. So one thread gives every attempt the time
 processes that this one is alive while any attempt is slow.
 """
 
+import asyncio
 import atexit
 import threading
 import time
@@ -38,6 +39,12 @@ class Watched(Protocol):
 
     def is_unrecorded(self) -> bool: ...
 
+    def may_be_recorded_in_time(self) -> bool:
+        """Whether it has ended, is not stored yet, and is still within its deadline."""
+
+    def log_outcome(self) -> None:
+        """For whoever will have to settle it, if its outcome is about to be lost."""
+
 
 class Watch:
     def __init__(self, store: Store, ledger: Ledger) -> None:
@@ -64,8 +71,11 @@ class Watch:
             self.active[name] = attempt
 
     async def drain(self) -> None:
+        """Waits for each attempt to end and, through an outage, to be stored: to its deadline."""
         for attempt in list(self.active.values()):
             await attempt.wait()
+        while any(each.may_be_recorded_in_time() for each in list(self.active.values())):
+            await asyncio.sleep(_TICK_SECONDS)
 
     def _work(self) -> None:
         next_beat = 0.0
@@ -104,3 +114,5 @@ def _end_before_exit() -> None:
     give_up = monotonic() + 2
     while monotonic() < give_up and any(each.is_unrecorded() for each in active()):
         time.sleep(0.005)
+    for each in active():
+        each.log_outcome()

@@ -167,6 +167,8 @@ class CalledOff(Struct):
 
     claim: Claim
     result: Result
+    identities: Sequence[str] = ()
+    """Those of the call that opened the ticket with this claim, if one did."""
 
 
 class Overdue(Struct):
@@ -267,6 +269,13 @@ class Remember(Struct):
     ticket: str
 
 
+class Forget(Struct):
+    """This ticket no longer answers those keys or ids."""
+
+    identities: Sequence[str]
+    ticket: str
+
+
 class Hold(Struct):
     names: Sequence[str]
     lock: Lock
@@ -298,7 +307,9 @@ class Outdate(Struct):
     tools: Sequence[str]
 
 
-Effect = Save | Show | Memorise | Audit | Remember | Hold | Release | GiveBack | Mark | Outdate
+Effect = (
+    Save | Show | Memorise | Audit | Remember | Forget | Hold | Release | GiveBack | Mark | Outdate
+)
 EVERY_TOOL = ""
 """In `Outdate.tools`."""
 

@@ -500,7 +500,8 @@ def _call_off(ticket: Ticket, event: events.CalledOff, facts: Facts) -> Ruling:
     if ticket.runs > 1:
         return _move(ticket, State.IN_DOUBT, facts, alive=0)
     undone: list[Effect] = [*budgets.give_back(ticket.spent, facts)]
-    if ticket.expires is None:  # It never waited, so its caller hears at once.
+    if ticket.expires is None:  # It never waited, so its caller hears at once, and may retry.
+        undone.append(events.Forget(event.identities, ticket.id))
         answered: dict[str, Any] = {"alive": 0, "client": Client.ANSWERED}
         return _move(ticket, State.FAILED, facts, event.result, also=undone, **answered)
     unclaimed: dict[str, Any] = {"attempt": None, "runs": 0, "started": None, "alive": 0}

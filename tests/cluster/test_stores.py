@@ -166,6 +166,12 @@ async def test_an_outage_refuses_writes_keeps_the_audit_and_ends_with_no_restart
     assert PASSWORD not in caplog.text
 
 
+async def test_a_read_cannot_write(postgres):
+    async with Gate("shop", postgres) as gate:
+        with pytest.raises(StoreError, match="read-only"):
+            await gate.engine.store.read(lambda tx: tx.run("DELETE FROM calls"))
+
+
 async def test_connections_that_died_while_idle_cost_no_call(postgres, postgres_server):
     gate, _ = paying(postgres)
     async with gate:

@@ -36,6 +36,10 @@ _WRITING = _READING | {
     # A server that waits for more than its own disk goes on doing so.
     "synchronous_commit": "replace(current_setting('synchronous_commit'), 'off', 'on')",
 }
+_WITH_NO_BEGIN = {
+    "default_transaction_read_only": "'on'",
+    "default_transaction_isolation": "'read committed'",
+}
 _PATIENT = {
     "idle_in_transaction_session_timeout": "'30s'",
     "statement_timeout": "'0'",
@@ -61,6 +65,8 @@ def _beginning(schema: str, write: bool, durable: bool, patient: bool, shared: b
         settings |= _PATIENT
     if write and not durable:
         settings |= _UNFLUSHED
+    if not (write or settings):  # Each query has its own snapshot anyway, and this saves a trip.
+        return []
     begin = f"BEGIN ISOLATION LEVEL READ COMMITTED {'READ WRITE' if write else 'READ ONLY'}"
     return [begin.encode(), _setting(settings, for_good=False)] if settings else [begin.encode()]
 
@@ -148,8 +154,8 @@ class Postgres(Database):
             pipeline.close()
             raise WrongStore(f"The store {self.label} must have encoding UTF8, not {encoding}.")
         if not pipeline.is_shared:
-            settings = _setting(_standing(self.schema, write), for_good=True)
-            pipeline.exchange([Statement(settings, (), False)])
+            settings = _standing(self.schema, write) | ({} if write else _WITH_NO_BEGIN)
+            pipeline.exchange([Statement(_setting(settings, for_good=True), (), False)])
         return pipeline
 
     def _put_back(self, pipeline: Pipeline, write: bool) -> None:

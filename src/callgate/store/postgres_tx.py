@@ -65,6 +65,7 @@ class PostgresTx(Tx):
         self.pipeline, self._schema, self._clock = pipeline, schema, clock
         self.reconnect: Callable[[], Pipeline] | None = None
         """For a connection that turns out to have died while it was idle."""
+        self._has_begun = bool(begin)
         self._waiting = [Statement(sql, (), True) for sql in begin]
         """The statements whose answers have not been read."""
         self._posted = 0
@@ -147,7 +148,8 @@ class PostgresTx(Tx):
 
     def commit(self) -> None:
         self.reconnect = None  # What was sent with a commit must not be sent twice.
-        self._add("COMMIT", (), is_frequent=True)
+        if self._has_begun:
+            self._add("COMMIT", (), is_frequent=True)
         self._exchange()
 
     def _add(self, sql: str, parameters: tuple[Any, ...], *, is_frequent: bool) -> Statement:

@@ -59,6 +59,8 @@ def unfilled(
     One holder of the role `escalated_to` may fill any role's entry.
     """
     entries = entries_of(needs)
+    if not people:
+        return list(entries)
     deputies = [each for each in people if escalated_to and fits(escalated_to, each, caller)]
     seatings = [_seat(entries, caller, people, deputy) for deputy in (None, *deputies)]
     seated = max(seatings, key=len)

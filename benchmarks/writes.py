@@ -24,6 +24,8 @@ _CALLERS = [Caller(f"user_{number}") for number in range(500)]
 _PAST_WRITES = 1_000_000
 _NAMES = {
     "plain": "",
+    "blocking": ", a sync tool",
+    "retried": ", one call in 100 a retry",
     "locked": ", a check and a lock",
     "approved": ", locked and approved",
     "caller": ", a budget for each caller",
@@ -41,7 +43,12 @@ def build(store: str) -> Gate:
     async def pay(order: int, amount: int) -> int:
         return amount
 
+    def pay_blocking(order: int, amount: int) -> int:
+        return amount
+
     gate.write(pay, name="plain", approval=UNATTENDED)
+    gate.write(pay_blocking, name="blocking", approval=UNATTENDED)
+    gate.write(pay, name="retried", approval=UNATTENDED)
     gate.write(pay, name="locked", approval=UNATTENDED, check=allowed, lock="order")
     gate.write(pay, name="approved", approval="staff", check=allowed, lock="order")
     for scope in ("caller", "tenant"):
@@ -74,6 +81,8 @@ def ours(tool: str, at_once: int, store: str, turns: Connection) -> None:
     staff = Caller("staff_1", "staff")
 
     async def write(number: int) -> None:
+        if tool == "retried" and number % 100 == 0:
+            number -= 75
         session = gate.session(_CALLERS[number % len(_CALLERS)])
         result = await session.call(tool, {"order": number, "amount": 5}, key=str(number))
         if tool == "approved":
@@ -237,14 +246,19 @@ def run() -> Iterator[Row]:
     two = ["plain", "locked"]
     with PostgresServer() as server:
         url = server.url
-        yield from _compared("PostgreSQL", url, url, 32, [*two, "approved"])
-        yield from _compared("PostgreSQL", url, url, 1, ["plain"])
+        yield from _compared("PostgreSQL", url, url, 32, two)
+        yield from _compared("PostgreSQL", url, url, 32, ["blocking", "retried", "approved"])
+        yield from _compared("PostgreSQL", url, url, 1, ["plain", "blocking"])
         yield from _compared("PostgreSQL, two replicas", url, url, 32, ["plain"], replicas=2)
         with _a_millisecond_away(server) as far:
             yield from _compared("PostgreSQL 1 ms away", far, far, 32, ["plain"])
             yield from _compared("PostgreSQL 1 ms away", far, far, 1, ["plain"])
         with Pooler(server) as pooler:  # DBOS needs session features, so it goes direct.
             yield from _compared("PostgreSQL behind PgBouncer", pooler.url, url, 32, ["plain"])
+        for setting in ("commit_siblings = 0", "commit_delay = 2000"):  # A pause before each flush.
+            server.sql(f"ALTER SYSTEM SET {setting}")
+        server.sql("SELECT pg_reload_conf()")
+        yield from _compared("PostgreSQL with a 2 ms flush", url, url, 32, ["plain"])
     yield from budgets()
     with tempfile.TemporaryDirectory() as folder:
         stores = f"{folder}/ours.db", f"{folder}/theirs.db"

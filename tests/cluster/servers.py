@@ -116,6 +116,9 @@ class PostgresServer(_Server):
             command = [program("prlimit"), f"--pid={each}", f"--fsize={size}:"]
             subprocess.run(command, capture_output=True, **_AS)  # It may have ended meanwhile.
 
+    def wrong_presumptions(self):
+        return (self.folder / "log").read_bytes().count(b'integer: "Harmless')
+
     def hang_up(self):
         """Tells each connection's process to end, without waiting. Gives their ids."""
         rows = self.sql(

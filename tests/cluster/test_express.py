@@ -14,7 +14,7 @@ import pytest
 import uvloop
 
 from callgate import UNATTENDED, Caller, Failed, Gate
-from callgate.core.calls import express
+from callgate.core.calls import express, steps
 from callgate.core.calls.ledger import Ledger, target_of
 from callgate.store import presuming
 from callgate.store.ticket_rows import turn_key
@@ -32,11 +32,13 @@ def patient(monkeypatch):
     for module in (express, presuming):
         monkeypatch.setattr(module, "ARRIVAL_SECONDS", 60)
     monkeypatch.setattr(express, "_BUSY_STEPS", 1)
+    monkeypatch.setattr(express, "_STEP_SECONDS", 60)
 
 
 @pytest.fixture
 def eager(patient, monkeypatch):
-    """It also opens again at once after trouble, and stays open."""
+    """It also opens again at once after trouble, and stays open. It knows of no retry."""
+    monkeypatch.setattr(steps, "_RECENT_CALLS", 0)
     monkeypatch.setattr(express, "_LEAST_REST_SECONDS", 0)
     monkeypatch.setattr(express, "_IDLE_SECONDS", 60)
 
@@ -181,50 +183,45 @@ async def test_each_callers_events_keep_their_order(postgres, eager, monkeypatch
 
 
 async def test_an_outcome_is_stored_while_the_loop_is_blocked(postgres, postgres_server, eager):
-    gate, has_ended = Gate("shop", postgres), asyncio.Event()
+    gate, has_ended, committed_before = Gate("shop", postgres), asyncio.Event(), []
     done = f"SELECT 1 FROM {postgres.partition('schema=')[2]}.tickets WHERE state = 'done'"
 
     @gate.write(name="pay", approval=UNATTENDED, timeout=120)
     async def pay_now(order: int) -> None:
+        committed_before.append(sender.committed)
         has_ended.set()
 
     async with gate:
         sender = await opened(gate)
         call = asyncio.create_task(pay(gate, 1))
         await has_ended.wait()
-        before, give_up = sender.committed, time.monotonic() + 60
+        give_up = time.monotonic() + 60
         while not postgres_server.sql(f"{done} AND tool = 'pay'"):
             assert time.monotonic() < give_up
         assert (await call).ok
-        assert sender.committed == before + 1
+        assert sender.committed == committed_before[0] + 1
 
 
 def test_one_loop_after_another_leaves_no_descriptor_open(postgres, patient, monkeypatch):
     monkeypatch.setattr(express, "_IDLE_SECONDS", 0.2)
-    gate, ran = paying(postgres, timeout=120)
+    (gate, ran), sockets = paying(postgres, timeout=120), set()
 
     async def work(order):
-        await opened(gate)
+        sockets.add(os.fstat((await opened(gate))._conveyor.socket).st_ino)
         assert (await pay(gate, order)).ok
-
-    def sockets():
-        gc.collect()
-        found = set()
-        for name in os.listdir("/dev/fd"):
-            with suppress(OSError):
-                found.add(os.readlink(f"/dev/fd/{name}"))
-        return {each for each in found if each.startswith("socket")}
-
-    before = sockets()
-    for order in range(3):
-        asyncio.run(work(order))
-    asyncio.run(gate.aclose())
-    assert ran == [0, 1, 2]
 
     async def all_are_closed():
         await gate.aclose()
-        return len(sockets() - before) <= 2  # This loop's own pair.
+        gc.collect()
+        still_open = set()
+        for name in os.listdir("/dev/fd"):
+            with suppress(OSError):
+                still_open.add(os.fstat(int(name)).st_ino)
+        return sockets.isdisjoint(still_open)
 
+    for order in range(3):
+        asyncio.run(work(order))
+    assert ran == [0, 1, 2]
     asyncio.run(until(all_are_closed))
 
 
@@ -276,7 +273,8 @@ def test_ctrl_c_at_any_line_never_has_a_write_run_twice_or_a_caller_shut_out(
         nonlocal lines_left
         if frame.f_code.co_filename not in (express.__file__, presuming.__file__):
             return None
-        if event == "line" and frame.f_code.co_name != "_guarded":
+        # Unlike a signal, a tracer could strike as `with` is about to free a lock.
+        if event == "line" and frame.f_code.co_name not in ("_guarded", "is_behind"):
             lines_left -= 1
             if lines_left < 0:
                 raise KeyboardInterrupt
@@ -295,10 +293,11 @@ def test_ctrl_c_at_any_line_never_has_a_write_run_twice_or_a_caller_shut_out(
         assert (await pay(gate, 100)).ok
         # A call whose answer was cut off waits for its deadline, and so would its retry.
         retries = [asyncio.create_task(pay(gate, order)) for order in range(30)]
-        _, cut_off = await asyncio.wait(calls + retries, timeout=1)
+        await asyncio.wait(calls + retries, timeout=1)
+        cut_off = asyncio.all_tasks() - {asyncio.current_task()}
         for each in cut_off:
             each.cancel()
-        await asyncio.gather(*calls, *retries, return_exceptions=True)
+        await asyncio.gather(*calls, *retries, *cut_off, return_exceptions=True)
 
     calls, sender = [], loop.run_until_complete(opened(gate))
     sending, tracer = loop.create_task(send_all()), sys.gettrace()
@@ -380,17 +379,29 @@ async def test_an_approved_write_ends_by_the_express_and_its_hook_hears(postgres
 async def test_constant_retries_put_few_lines_in_the_servers_log(
     postgres, postgres_server, patient
 ):
-    def errors():
-        return (postgres_server.folder / "log").read_bytes().count(b'integer: "Harmless')
-
-    gate, ran = paying(postgres, timeout=120)
+    (gate, ran), (other, _) = paying(postgres, timeout=120), paying(postgres, timeout=120)
+    async with other:
+        for order in range(200):
+            assert (await pay(other, order)).ok
     async with gate:
-        await opened(gate)
-        before, began = errors(), time.monotonic()
-        for _ in range(500):
-            assert (await pay(gate, 1)).ok
-        assert 1 <= errors() - before <= 1 + (time.monotonic() - began) / 0.25
-    assert ran == [1]
+        sender = await opened(gate)
+        before, began = postgres_server.wrong_presumptions(), time.monotonic()
+        for order in range(200):
+            assert (await pay(gate, order)).ok
+        errors = postgres_server.wrong_presumptions() - before
+        assert sender.had_trouble <= errors <= 1 + (time.monotonic() - began) / 0.25
+    assert ran == []
+
+
+async def test_a_retry_of_a_call_that_this_process_had_is_not_presumed_new(
+    postgres, eager, monkeypatch
+):
+    monkeypatch.setattr(steps, "_RECENT_CALLS", 100)
+    gate, ran = paying(postgres, lock="order", timeout=120)
+    async with gate:
+        sender = await opened(gate)
+        assert [(await pay(gate, 1)).repeated for _ in range(3)] == [False, True, True]
+    assert (ran, sender.had_trouble) == ([1], False)
 
 
 async def test_behind_a_pooler_it_stays_closed(postgres, postgres_server, patient, monkeypatch):

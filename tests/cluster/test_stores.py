@@ -248,10 +248,7 @@ async def test_a_ticket_that_changed_during_its_run_is_not_quoted_in_the_servers
 async def test_a_client_that_leaves_during_the_claim_puts_no_error_in_the_servers_log(
     postgres, postgres_server
 ):
-    def errors():
-        return (postgres_server.folder / "log").read_bytes().count(b'integer: "Harmless')
-
-    gate, _ = paying(postgres, timeout=120)
+    (gate, _), errors = paying(postgres, timeout=120), postgres_server.wrong_presumptions
     async with gate:
         assert (await pay(gate, 0)).ok
         before, call = errors(), asyncio.create_task(pay(gate, 1))

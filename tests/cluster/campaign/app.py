@@ -98,9 +98,9 @@ def _break_compare_and_set():
 
 def _presume_all_the_time():
     """So many retries would keep the express closed, and the faults would seldom meet it."""
-    from callgate.core.calls import express
+    from callgate.core.calls import express, steps
 
-    express._BUSY_STEPS = 1
+    express._BUSY_STEPS, steps._RECENT_CALLS = 1, 0
     express._LEAST_REST_SECONDS = express._MOST_REST_SECONDS = 0
     gate.engine.ledger._express._rest_seconds = 0
 

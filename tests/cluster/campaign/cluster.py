@@ -60,8 +60,7 @@ class Cluster:
         return "".join(file.read_text(errors="replace") for file in self.folder.glob("*.log"))
 
     def wrong_presumptions(self):
-        log = (self.server.folder / "log").read_bytes() if self.server else b""
-        return log.count(b'integer: "Harmless')
+        return self.server.wrong_presumptions() if self.server else 0
 
     async def ready(self):
         """Waits for every process to have started. One that ends by itself is a failure."""

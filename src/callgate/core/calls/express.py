@@ -18,7 +18,7 @@ from contextvars import Context
 from time import monotonic
 from typing import Any, NamedTuple
 
-from callgate.core.calls.steps import Step, Unsure, is_routine, needs_a_flush
+from callgate.core.calls.steps import RecentCalls, Step, Unsure, is_routine, needs_a_flush
 from callgate.core.runtime.loops import Bell, call_on
 from callgate.core.runtime.threads import pool
 from callgate.core.values.errors import StoreError
@@ -52,12 +52,14 @@ class Express:
     def __init__(self, store: Store, line: Line[Step], rule: Rule) -> None:
         self._store, self._line, self._rule = store, line, rule
         self._sender: _Sender | None = None
+        self._recent = RecentCalls()
         self._in_use = threading.Lock()
         """Held from before a sender is made until its connection has been given back."""
         self._steps, self._counted_since = 0, 0.0
         self._rest_seconds, self._rests_until = _LEAST_REST_SECONDS, 0.0
 
     def put(self, step: Step) -> None:
+        self._recent.mark_if_retry(step)
         sender = self._sender
         if sender is not None:
             return sender.put(step)

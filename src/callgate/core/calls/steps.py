@@ -1,6 +1,7 @@
 """An event on its way to the store, and what it will need there."""
 
 from asyncio import AbstractEventLoop
+from collections import OrderedDict
 
 import msgspec
 
@@ -14,6 +15,7 @@ from callgate.store.lines import Done
 from callgate.store.ticket_rows import Owned
 
 Event = CallEvent | TicketEvent
+_RECENT_CALLS = 10_000
 _ROUTINE_CHARS, _ROUTINE_LOCKS = 2**14, 16
 _NEED_NO_FLUSH = (
     events.Recalled,
@@ -39,8 +41,26 @@ class Step(msgspec.Struct, eq=False):
     """The ticket as this process last saved it, which spares fetching it."""
     loop: AbstractEventLoop | None = None
     """Where its answer is awaited."""
+    is_retry: bool = False
+    """Whether this process has lately had another call with its key or id."""
     is_withdrawn: bool = False
     is_committing: bool = False
+
+
+class RecentCalls:
+    """A hint for choosing a step's way to the store. It decides nothing."""
+
+    def __init__(self) -> None:
+        self._drafts: OrderedDict[str, str] = OrderedDict()
+        """For each key or id, the first draft that came with it."""
+
+    def mark_if_retry(self, step: Step) -> None:
+        event = step.event
+        if isinstance(event, events.Leased | events.Proposed) and event.request.identities:
+            first = self._drafts.setdefault(event.request.identities[0], step.target.id)
+            step.is_retry = first != step.target.id
+            if len(self._drafts) > _RECENT_CALLS:
+                self._drafts.popitem(last=False)
 
 
 def is_routine(step: Step) -> bool:
@@ -54,7 +74,7 @@ def is_routine(step: Step) -> bool:
         has_facts = event.request.spends or draft.standing or draft.approval is not UNATTENDED
         size = len(event.request.sealed or draft.arguments_text)
         has_few_locks = event.claim is not None and len(event.claim.locks) <= _ROUTINE_LOCKS
-        return has_few_locks and not has_facts and size < _ROUTINE_CHARS
+        return has_few_locks and not (has_facts or step.is_retry) and size < _ROUTINE_CHARS
     if isinstance(event, events.Ended) and known is not None:
         reads = event.memory is not None or (known.spent and event.state is State.FAILED)
         size = len(known.arguments_text) + len(event.result.whole or event.result.text)

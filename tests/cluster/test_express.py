@@ -262,22 +262,31 @@ async def test_steps_that_were_not_sent_follow_those_that_are_tried_again(postgr
         assert [each.arguments["order"] for each in reversed(tickets)] == list(range(6))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(
+    "where",
+    [
+        "_PresumingTx._lock",
+        "PostgresConveyor.send",
+        "PostgresConveyor.outcomes",
+        "_Sender._take_outcomes",
+        *range(40, 640, 100),
+    ],
+)
 def test_ctrl_c_at_any_line_never_has_a_write_run_twice_or_a_caller_shut_out(
-    postgres, eager, monkeypatch, seed
+    postgres, eager, monkeypatch, where
 ):
+    """`where` is a function that is about to return, or a number of lines."""
     gate, ran = paying(postgres, timeout=120)
-    lines_left, loop = random.Random(seed).randrange(600), asyncio.new_event_loop()
+    lines, loop = count(), asyncio.new_event_loop()
 
     def trace(frame, event, _):
-        nonlocal lines_left
-        if frame.f_code.co_filename not in (express.__file__, presuming.__file__):
+        code = frame.f_code
+        if code.co_filename not in (express.__file__, presuming.__file__):
             return None
         # Unlike a signal, a tracer could strike as `with` is about to free a lock.
-        if event == "line" and frame.f_code.co_name not in ("_guarded", "is_behind"):
-            lines_left -= 1
-            if lines_left < 0:
-                raise KeyboardInterrupt
+        is_a_line = event == "line" and code.co_name not in ("_guarded", "is_behind")
+        if (is_a_line and next(lines) == where) or (event, code.co_qualname) == ("return", where):
+            raise KeyboardInterrupt
         return trace
 
     async def send_all():

@@ -7,6 +7,7 @@ from itertools import count
 import pytest
 
 from callgate import UNATTENDED, Budget, Caller, Gate
+from callgate.store.books import Books
 from tests.cluster.apps import ANN, STAFF, until
 
 ROUNDS = 12
@@ -36,6 +37,12 @@ async def write_in_every_way(gate, caller):
     assert (await gate.approve(waiting.ticket, by=STAFF, arguments={"amount": 4})).ok
     again = await session.call("note", order, repeat_seconds=60)
     assert again.ok or (await gate.approve(again.ticket, by=caller)).ok
+
+    def as_a_busy_gate_asks(tx):
+        Books(tx, gate.name, gate.limits, "operator", "runner").rule_out_later_starts({caller.id})
+
+    if gate.engine.store.is_postgres:
+        await gate.engine.store.write(as_a_busy_gate_asks)
 
 
 async def work(gate):

@@ -97,6 +97,8 @@ def test_a_second_ticket_may_follow_only_one_that_a_fault_kept_from_running(
     first, answer, faults, is_sound
 ):
     write = replace(_GOOD, answers=[(answer, "u"), ("ok", "t")])
+    assert verdict([write], [replace(_UNRUN, **first), _DONE], faults) != []
+    write.has_key = True
     assert (verdict([write], [replace(_UNRUN, **first), _DONE], faults) == []) == is_sound
 
 

@@ -116,8 +116,7 @@ async def test_more_than_the_socket_takes_is_sent_in_parts(database):
 
 async def test_text_that_cannot_be_sent_leaves_it_usable(database):
     with database.conveyor() as conveyor:
-        with pytest.raises(Exception, match="NUL"):
-            conveyor.send(adding(conveyor, "\0"))
+        assert not any(conveyor.send(adding(conveyor, text)) for text in ("\0", "\ud800"))
         assert await outcomes(conveyor, adding(conveyor, "a")) == [True]
 
 

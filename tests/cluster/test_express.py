@@ -286,6 +286,7 @@ def test_ctrl_c_at_any_line_never_has_a_write_run_twice_or_a_caller_shut_out(
         # Unlike a signal, a tracer could strike as `with` is about to free a lock.
         is_a_line = event == "line" and code.co_name not in ("_guarded", "is_behind")
         if (is_a_line and next(lines) == where) or (event, code.co_qualname) == ("return", where):
+            monkeypatch.setattr(express, "ARRIVAL_SECONDS", 0.1)
             raise KeyboardInterrupt
         return trace
 
@@ -297,16 +298,12 @@ def test_ctrl_c_at_any_line_never_has_a_write_run_twice_or_a_caller_shut_out(
 
     async def go_on():
         sending.cancel()
-        monkeypatch.setattr(express, "ARRIVAL_SECONDS", 0.1)
         await until(lambda: not sender._held)
         assert (await pay(gate, 100)).ok
-        # A call whose answer was cut off waits for its deadline, and so would its retry.
         retries = [asyncio.create_task(pay(gate, order)) for order in range(30)]
-        await asyncio.wait(calls + retries, timeout=1)
-        cut_off = asyncio.all_tasks() - {asyncio.current_task()}
-        for each in cut_off:
-            each.cancel()
-        await asyncio.gather(*calls, *retries, *cut_off, return_exceptions=True)
+        monkeypatch.setattr("callgate.core.calls.attempt.PATIENCE_SECONDS", 0.25)
+        await asyncio.gather(*calls, *retries, return_exceptions=True)
+        await until(lambda: not gate.engine.watch.active)
 
     calls, sender = [], loop.run_until_complete(opened(gate))
     sending, tracer = loop.create_task(send_all()), sys.gettrace()
@@ -318,7 +315,6 @@ def test_ctrl_c_at_any_line_never_has_a_write_run_twice_or_a_caller_shut_out(
         finally:
             sys.settrace(tracer)
         loop.run_until_complete(go_on())
-        gate.engine.watch.active.clear()
         loop.run_until_complete(gate.aclose())
     assert len(ran) == len(set(ran))
     with gate.engine.store.database().transaction(write=False) as tx:

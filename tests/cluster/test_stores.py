@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import logging
 import math
 import os
@@ -6,6 +7,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import time
 import traceback
 from contextlib import closing
 
@@ -205,18 +207,44 @@ async def test_a_claim_whose_commit_went_unanswered_ends_failed_and_not_in_doubt
         await reaches(gate, ticket.id, "failed")
         assert ran == []
         wire.lose_commit = lambda sent: False
-        assert [(await pay(gate, 1)).repeated for _ in range(2)] == [False, True]
-        assert ran == [1]
+        assert ((await pay(gate, 1)).status, ran) == ("unavailable", [])  # A replay of its id.
 
 
-@pytest.mark.parametrize("name", ["key", "id"])
-async def test_a_write_that_could_not_start_in_time_runs_when_it_is_sent_again(
-    store, monkeypatch, name
+@pytest.mark.parametrize("then", ["closes", "retries at once"])
+async def test_a_key_whose_claim_went_unanswered_in_an_outage_runs_afterwards(
+    wire, monkeypatch, then
 ):
+    def lose_and_stay_down(sent):
+        wire.down |= (lost := b"INSERT INTO tickets" in sent)
+        return lost
+
+    def end_the_outage():
+        wire.down, wire.lose_commit = False, lambda sent: False
+
+    (gate, ran), (later, ran_later) = paying(wire.store, timeout=120), paying(wire.store)
+    async with gate:
+        wire.lose_commit = lose_and_stay_down
+        if then == "retries at once":
+            monkeypatch.setattr("callgate.core.calls.attempt.BEAT_SECONDS", 1000)
+        assert (await pay(gate, 1, key="one")).retryable
+        [attempt] = gate.engine.watch.active.values()
+        if then == "closes":
+            asyncio.get_running_loop().call_later(0.3, end_the_outage)
+        else:
+            await until(lambda: attempt._next_try > time.monotonic() + 100)
+            end_the_outage()
+            assert (await pay(gate, 1, key="one")).retryable
+            attempt.tick(math.inf)
+    async with later:
+        assert (await pay(later, 1, key="one")).ok
+    assert (ran, ran_later) == ([], [1])
+
+
+async def test_a_write_that_could_not_start_in_time_runs_when_it_is_sent_again(store, monkeypatch):
     gate, ran = paying(store)
 
     def call():
-        return gate.session(ANN).call("pay", {"order": 1}, **{name: "one"})
+        return gate.session(ANN).call("pay", {"order": 1}, key="one")
 
     async with gate:
         with monkeypatch.context() as patch:
@@ -306,6 +334,21 @@ async def test_closing_waits_for_the_store_to_take_an_outcome(wire):
         assert (await later.ticket(ticket)).state == "done"
 
 
+async def test_closing_does_not_wait_for_writes_that_begin_later():
+    gate, _ = paying(":memory:", timeout=120)
+
+    async def keep_paying(first):
+        for order in itertools.count(first, 100):
+            await pay(gate, order)
+
+    async with gate:
+        clients = [asyncio.create_task(keep_paying(first)) for first in range(100)]
+        await until(lambda: gate.engine.watch.active)
+        await asyncio.wait_for(gate.engine.watch.drain(), 60)
+        assert all([each.cancel() for each in clients])  # noqa: C419
+        await asyncio.wait(clients)
+
+
 def test_an_outcome_that_is_lost_at_exit_is_logged(tmp_path):
     script = (
         "import os, sys, callgate\n"
@@ -316,7 +359,7 @@ def test_an_outcome_that_is_lost_at_exit_is_logged(tmp_path):
     )
     command = [sys.executable, "-c", script, tmp_path / "store.db"]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert f"Ticket {done.stdout.strip()} (unplug) ended ok. That is not stored" in done.stderr
+    assert f"Ticket {done.stdout.strip()} (unplug) ended ok. If the store" in done.stderr
 
 
 async def test_a_write_that_outruns_its_timeout_is_logged(caplog):

@@ -4,6 +4,7 @@ import gc
 import subprocess
 import sys
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
@@ -11,6 +12,7 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 
 from callgate import UNATTENDED, Breaker, Call, Gate, Limits, NotFound, Retryable
+from callgate.core.runtime.loops import Overdue, for_running_loop
 from tests.core.clock import movable_clock, pass_the_deadline
 from tests.core.people import ANN
 
@@ -334,3 +336,14 @@ def test_a_forked_process_does_not_repeat_its_parents_ids():
     code = "import os; from callgate.core.values.keys import fresh\n"
     code += "fresh(); os.fork(); os.write(1, f'{fresh()} '.encode())"  # One write cannot be split.
     assert len(set(subprocess.check_output([sys.executable, "-c", code]).split())) == 2
+
+
+async def test_an_alarm_that_takes_another_away_leaves_later_ones_ringing():
+    alarms, loop = for_running_loop().alarms, asyncio.get_running_loop()
+    taken, later, now = loop.create_future(), loop.create_future(), time.monotonic()
+    alarms.set(lambda: alarms.pending.pop(taken), now)
+    alarms.set(taken, now)
+    alarms.set(later, now + 0.05)
+    with pytest.raises(Overdue):
+        await asyncio.wait_for(later, 60)
+    assert not taken.done()

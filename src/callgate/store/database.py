@@ -128,8 +128,8 @@ class Conveyor(Protocol):
     def begin(self, *, durable: bool) -> Tx:
         """Its queries find nothing, and it commits only if that proves true. May raise."""
 
-    def send(self, tx: Tx) -> None:
-        """If this raises an Exception, none of it was sent."""
+    def send(self, tx: Tx) -> bool:
+        """False if it has a value that cannot be sent. None of it was then sent."""
 
     def outcomes(self) -> list[tuple[Tx, bool]]:
         """Each transaction whose answer has now come, and whether it committed.

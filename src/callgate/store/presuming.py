@@ -129,7 +129,7 @@ class PostgresConveyor(Conveyor):
             raise Declined("The server has hung up.")
         return _PresumingTx(self._schema, self._beginning(durable), self._clock, durable)
 
-    def send(self, tx: Tx) -> None:
+    def send(self, tx: Tx) -> bool:
         assert isinstance(tx, _PresumingTx)
         commit, clocks = Statement(b"COMMIT", (), True), []
         if tx.is_durable:
@@ -139,12 +139,13 @@ class PostgresConveyor(Conveyor):
         try:
             self._pipeline.begin_to_post([*tx.statements, *clocks[:1], commit, *clocks[1:]])
             self.has_unsent = bool(self._wire.flush())
-        except Exception as error:
+        except (psycopg.Error, UnicodeError) as error:
             is_lost = isinstance(error, psycopg.OperationalError)
             if not (is_lost or self._pipeline.connection.closed):
-                raise
+                return False
             self._pipeline.close()  # Some of it may have gone. `outcomes` will say so.
         self._sent.append(_Sent(tx, monotonic(), commit, clocks))
+        return True
 
     def outcomes(self) -> list[tuple[Tx, bool]]:
         try:

@@ -65,7 +65,7 @@ def _job(number, dice):
         return series.make(number, series.KINDS[number // 5 % len(series.KINDS)])
     if number % 20 == 2:
         return teams.make(number, dice)
-    return ledger.Write(number, dice.choice(_TOOLS), dice.randrange(100))
+    return ledger.Write(number, dice.choice(_TOOLS), dice.randrange(100), has_key=number % 2 == 1)
 
 
 def _payments(jobs):
@@ -159,7 +159,8 @@ async def _use(cluster, write, dice):
 
     def call(replica, **options):
         arguments = {"number": write.number, "account": write.account}
-        request = owner, [], write.tool, arguments, {"id": f"call_{write.number}"}
+        how = {"key" if write.has_key else "id": f"call_{write.number}"}
+        request = owner, [], write.tool, arguments, how
         return send(replica, "call", *request, until=lambda _, ticket: ticket, **options)
 
     def decide(replica, verb, who, roles=("staff",)):

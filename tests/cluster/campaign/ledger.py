@@ -38,6 +38,8 @@ class Write:
     """Each status and ticket that a client or an approver was given."""
     amounts: list = field(default_factory=list)
     """What each start of its function was to pay, if it is a payment."""
+    has_key: bool = field(default=False, kw_only=True)
+    """If not, it is sent with a call id."""
 
 
 @dataclass(frozen=True)
@@ -123,13 +125,16 @@ def verdict(writes, tickets, faults):
 
 
 def _less_false_starts(write, tickets, faults):
-    """A fault may end a ticket before its function is called. A retry then opens another."""
+    """A fault may end a ticket before its function is called. Its key then opens another."""
     called = {key for _, _, key in write.runs}
     in_order = sorted(tickets, key=lambda each: min(each.starts, default=math.inf))
     unrun = {
         each.id
         for each in in_order[:-1]
-        if each.state == "failed" and each.id not in called and each.is_near(faults)
+        if write.has_key
+        and each.state == "failed"
+        and each.id not in called
+        and each.is_near(faults)
     }
     answers = [(status, id) for status, id in write.answers if id not in unrun or status in _STATES]
     return replace(write, answers=answers), [each for each in tickets if each.id not in unrun]

@@ -37,6 +37,11 @@ _LEAST_GRACE_SECONDS = 30
 log = logging.getLogger("callgate")
 
 
+def _lost_after() -> float:
+    """The ledger has answered by then, unless Ctrl-C cut the answer off. Asking again is safe."""
+    return 4 * PATIENCE_SECONDS
+
+
 class Phase(Enum):
     """How far this process has come. The ticket's own state is the ledger's to change.
 
@@ -65,7 +70,9 @@ class Attempt:
         """As it was claimed."""
         self._has_changed = False
         """Whether this process may have changed the ticket since."""
-        self._identities: Sequence[str] = ()
+        self._keys: Sequence[str] = ()
+        """The names to free for a retry, if the function is never called."""
+        self._was_called = False
         self._last_word: tuple[Ended | CalledOff, Result, float] | None = None
         """The event to record, the result for whoever waits, and when it came."""
         self._next_try = proposal.deadline
@@ -80,8 +87,9 @@ class Attempt:
     def start(self, event: events.Proposed | events.Resumed) -> None:
         """From here on, cancelling the call changes nothing."""
         self._engine.watch.add(self._claim.attempt, self)
-        if isinstance(event, events.Proposed):
-            self._identities = event.request.identities
+        # A model tries again under a new id, so its old one must go on answering any replay.
+        if isinstance(event, events.Proposed) and event.request.has_key:
+            self._keys = event.request.identities
         self._proposal.claimed, self._proposal.renew_claim = True, self._renew
         if self._proposal.tool.step.is_async:
             # Its task exists from now on, so that a loop which ends meanwhile waits for it.
@@ -114,6 +122,7 @@ class Attempt:
         with self._guard:
             if self._phase is not expected:
                 return False
+            self._was_called |= phase is Phase.CALLED
             self._phase = phase
             return True
 
@@ -183,7 +192,7 @@ class Attempt:
 
     def _conclude_uncalled(self, why: BaseException) -> None:
         result = endings.for_ticket(explain(why, self._proposal.tool.name), self._proposal)
-        self._conclude(CalledOff(self._claim, result, self._identities), result)
+        self._conclude(CalledOff(self._claim, result, self._keys), result)
 
     def _end(self, value: Any, error: BaseException | None) -> None:
         if not self._advance(Phase.CALLED, Phase.OVER):
@@ -216,9 +225,9 @@ class Attempt:
     # The record.
 
     def _conclude(self, event: Ended | CalledOff, result: Result) -> None:
-        self._next_try = float("inf")
         # Each refers back to this attempt, and a cycle would keep it until the collector comes.
         self._proposal.renew_claim = self._step = None
+        self._next_try = monotonic() + _lost_after()
         self._last_word = event, result, monotonic()
         self._record(event)
 
@@ -275,8 +284,10 @@ class Attempt:
             if now > since + PATIENCE_SECONDS:
                 self._tell_unrecorded()
             if now >= self._next_try:
-                self._next_try = float("inf")
+                self._next_try = monotonic() + _lost_after()
                 self._record(event)
+        elif self._ticket is None and now > self.began + _lost_after():
+            self._claimed(None, Unsure("The store's answer was lost."))
 
     def _say_overdue(self) -> None:
         """The function goes on. If the store misses this, whoever next looks sees the deadline."""
@@ -301,7 +312,10 @@ class Attempt:
         return can_go_on and self._waiting is not None and monotonic() < self._proposal.deadline
 
     def is_unrecorded(self) -> bool:
-        return self._phase is Phase.OVER and self._ticket is not None
+        return self._phase is Phase.OVER and (self._ticket or self._last_word) is not None
+
+    def is_called_off(self) -> bool:
+        return self._phase is Phase.OVER and not self._was_called
 
     def may_be_recorded_in_time(self) -> bool:
         return self.is_unrecorded() and monotonic() < self._proposal.deadline
@@ -311,7 +325,7 @@ class Attempt:
             event, result, _ = self._last_word
             how = f"ended {result.status}" if isinstance(event, Ended) else "never ran"
             what = self._target.id, self._proposal.tool.name, how
-            log.error("Ticket %s (%s) %s. That is not stored, so it will be in doubt.", *what)
+            log.error("Ticket %s (%s) %s. If the store missed that, it will be in doubt.", *what)
 
     # Those who wait.
 

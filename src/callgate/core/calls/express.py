@@ -6,6 +6,7 @@ whole, and works on the next while the database works on that. It never waits fo
 
 A step leaves here once, in one of three ways. If its own transaction committed, it is answered. If
 that was undone or never sent, it goes to the line. If nobody can tell, it is told `Unsure`.
+Ctrl-C can cut an answer off, and `attempt.py` then asks again.
 """
 
 import math
@@ -210,13 +211,7 @@ class _Sender:
             return False
         first = self._unsent[:_MOST_BATCH]
         steps = [step for step in first if not step.is_withdrawn]
-        try:
-            if steps:
-                tx = self._conveyor.begin(durable=any(map(needs_a_flush, steps)))
-                batch = _Batch(steps, self._rule(tx, steps))
-                self._conveyor.send(tx)
-                self._sent[tx] = batch
-        except Exception:  # If it is a fault of these steps, the line will meet it and say so.
+        if steps and not self._send_as_one(steps):
             self._close(trouble=True)
             return False
         del self._unsent[:_MOST_BATCH]
@@ -226,6 +221,17 @@ class _Sender:
             self._count_out(withdrawn)
         self._flush_soon()
         return True
+
+    def _send_as_one(self, steps: list[Step]) -> bool:
+        """False if nothing was sent. If that is the steps' fault, the line will meet it too."""
+        try:
+            tx = self._conveyor.begin(durable=any(map(needs_a_flush, steps)))
+            self._sent[tx] = _Batch(steps, self._rule(tx, steps))
+        except Exception:
+            return False
+        if not self._conveyor.send(tx):
+            del self._sent[tx]
+        return tx in self._sent
 
     def _flush_soon(self) -> None:
         if self._conveyor.has_unsent and not self._will_flush:

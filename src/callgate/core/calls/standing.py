@@ -4,8 +4,8 @@ One stands in for the caller's own confirmation, and for nothing else.
 """
 
 import time
+from dataclasses import dataclass
 
-import msgspec
 from msgspec.structs import replace
 
 from callgate.core.calls.engine import Engine
@@ -29,7 +29,8 @@ from callgate.store.standing import Standing
 _SHOWN_VALUES = 5
 
 
-class Offer(msgspec.Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Offer:
     """What a ticket's caller can say, as they confirm it, that they need not be asked again."""
 
     tool: str

@@ -39,6 +39,9 @@ class Watched(Protocol):
 
     def is_unrecorded(self) -> bool: ...
 
+    def is_called_off(self) -> bool:
+        """Whether it is certain that it will never call its function."""
+
     def may_be_recorded_in_time(self) -> bool:
         """Whether it has ended, is not stored yet, and is still within its deadline."""
 
@@ -72,10 +75,10 @@ class Watch:
 
     async def drain(self) -> None:
         """Waits for each attempt to end and, through an outage, to be stored: to its deadline."""
-        for attempt in list(self.active.values()):
+        for name, attempt in list(self.active.items()):
             await attempt.wait()
-        while any(each.may_be_recorded_in_time() for each in list(self.active.values())):
-            await asyncio.sleep(_TICK_SECONDS)
+            while name in self.active and attempt.may_be_recorded_in_time():
+                await asyncio.sleep(_TICK_SECONDS)
 
     def _work(self) -> None:
         next_beat = 0.0

@@ -138,7 +138,11 @@ async def _repeat(proposal: Proposal, repeat: Repeat) -> Result:
     engine, ticket = proposal.session.engine, repeat.ticket
     proposal.key, proposal.claimed = ticket.id, ticket.runs > 0
     is_in_doubt = ticket.state is State.IN_DOUBT
+    attempt = engine.watch.active.get(ticket.attempt or "")
     result = await (resume(engine, ticket) if is_in_doubt else lookups.news(engine, ticket))
+    if attempt and attempt.is_called_off() and ticket.expires is None and ticket.runs == 1:
+        # The store may still have it as running, and the client would then wait in vain.
+        raise StoreError(f"Ticket {ticket.id}, which this call repeats, could not start.")
     if ticket.runs and not ticket.finished and result.status is not Status.RUNNING:
         engine.ledger.submit(target_of(ticket.caller, ticket.id), events.ClientAnswered())
     if result.status is OK and repeat.by_identity:

@@ -83,15 +83,18 @@ class Alarms:
 
     def _fire(self) -> None:
         now = monotonic()
-        for ring in [ring for ring, deadline in self.pending.items() if deadline <= now]:
-            del self.pending[ring]
-            if callable(ring):
-                ring()
-            elif not ring.done():
-                ring.set_exception(Overdue())
-        self._next = math.inf
-        if self.pending:
-            self._arm(min(self.pending.values()))
+        try:
+            for ring in [ring for ring, deadline in self.pending.items() if deadline <= now]:
+                if self.pending.pop(ring, None) is None:  # An earlier one has taken it away.
+                    continue
+                if callable(ring):
+                    ring()
+                elif not ring.done():
+                    ring.set_exception(Overdue())
+        finally:
+            self._next = math.inf
+            if self.pending:
+                self._arm(min(self.pending.values()))
 
 
 def call_on(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args: Any) -> None:

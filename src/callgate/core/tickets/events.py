@@ -168,7 +168,7 @@ class CalledOff(Struct):
     claim: Claim
     result: Result
     identities: Sequence[str] = ()
-    """Those of the call that opened the ticket with this claim, if one did."""
+    """Those of the call that opened the ticket with this claim, if it had a key."""
 
 
 class Overdue(Struct):
@@ -270,7 +270,7 @@ class Remember(Struct):
 
 
 class Forget(Struct):
-    """This ticket no longer answers those keys or ids."""
+    """This ticket no longer answers those keys."""
 
     identities: Sequence[str]
     ticket: str

@@ -96,8 +96,8 @@ class Result(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     def retryable(self) -> bool:
         """Whether nothing changed, and a new call with these arguments may work later.
 
-        A write's own `id` or `key` only gets its recorded answer again. That repeat is not
-        retryable, so a loop that keeps the id ends.
+        A write's own `id`, or its `key` if its function was called, only gets its recorded answer
+        again. That repeat is not retryable, so a loop that keeps the id ends.
         """
         return self.status in _RETRYABLE and not self.repeated
 

@@ -190,6 +190,7 @@ async def test_an_outcome_is_stored_while_the_loop_is_blocked(postgres, postgres
     @gate.write(name="pay", approval=UNATTENDED, timeout=120)
     async def pay_now(order: int) -> None:
         committed_before.append(sender.committed)
+        sender._peak = 2  # So the outcome waits for the loop, as on a busy gate.
         has_ended.set()
 
     async with gate:
@@ -257,7 +258,7 @@ async def test_steps_that_were_not_sent_follow_those_that_are_tried_again(postgr
     async with gate:
         assert (await pay(gate, 0)).ok
         await opened(gate)
-        # The first four fill a batch, in which the retry is presumed wrongly.
+        # The retry is presumed wrongly, and by then some are sent behind it and some are not.
         await asyncio.gather(*(pay(gate, order) for order in range(6)))
         tickets = [each for each in await gate.tickets() if each.tool == "pay"]
         assert [each.arguments["order"] for each in reversed(tickets)] == list(range(6))

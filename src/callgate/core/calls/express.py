@@ -20,6 +20,7 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from callgate.core.calls.steps import RecentCalls, Step, Unsure, is_routine, needs_a_flush
+from callgate.core.runtime.blocking import has_loop
 from callgate.core.runtime.loops import Bell, call_on
 from callgate.core.runtime.threads import pool
 from callgate.core.values.errors import StoreError
@@ -156,7 +157,8 @@ class _Sender:
             self._counts[caller] = self._counts.get(caller, 0) + 1
             self._unsent.append(step)
             self._peak, self._last_used = max(self._peak, len(self._held)), step.since
-            if self._has_a_full_batch():
+            is_alone = self._peak == 1 and has_loop()  # Then waiting for others would be in vain.
+            if is_alone or self._has_a_full_batch():
                 Context().run(self._send)
             elif not self._sent:
                 self._send_soon()

@@ -347,3 +347,30 @@ async def test_an_alarm_that_takes_another_away_leaves_later_ones_ringing():
     with pytest.raises(Overdue):
         await asyncio.wait_for(later, 60)
     assert not taken.done()
+
+
+CTRL_C_ON_ANOTHER_THREAD = """
+import asyncio, signal, sys, threading, time, callgate
+gate = callgate.Gate("test", ":memory:")
+def interrupt():
+    time.sleep(0.2)
+    signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+def blocking() -> None:
+    interrupt()
+    time.sleep(300)
+async def suspending() -> None:
+    interrupt()
+    await asyncio.sleep(300)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+gate.read(globals()[sys.argv[1]], timeout=300)
+try:
+    gate.session(callgate.Caller("ann")).call_sync(sys.argv[1])
+except KeyboardInterrupt:
+    print("heard")
+"""
+
+
+@pytest.mark.parametrize("tool", ["blocking", "suspending"])
+def test_a_sync_call_hears_a_ctrl_c_that_another_thread_was_handed(tool):
+    command = [sys.executable, "-c", CTRL_C_ON_ANOTHER_THREAD, tool]
+    assert subprocess.run(command, capture_output=True, text=True, timeout=60).stdout == "heard\n"

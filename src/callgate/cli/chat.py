@@ -32,6 +32,7 @@ from callgate.cli.standing import described
 from callgate.core.calls.builtins import WITHDRAW
 from callgate.core.calls.standing import Offer
 from callgate.core.runtime.blocking import run_sync
+from callgate.core.runtime.threads import HEARS_CTRL_C_SECONDS
 from callgate.core.session import Session
 from callgate.core.tickets import briefing
 from callgate.core.tickets.ticket import Ticket
@@ -47,7 +48,6 @@ from callgate.providers import ModelError
 app = command()
 _Question = tuple[Ticket, Future[Answer]]
 _SHOWN_CHARS = 300
-_HEARS_CTRL_C_SECONDS = 0.1
 _HELP = (
     "/resume hears of decided tickets, /cancel TICKET withdraws one, /tools lists the tools, "
     "/standing lists what you allowed for a while, /revoke ID ends one, "
@@ -160,10 +160,9 @@ class _Chat:
                 self.screen.line(f"A server named by --base-url gets only the key in {KEY}.")
 
     def _next_question(self) -> _Question | None:
-        """Waits in short spells. A Ctrl-C just before one, or on another thread, ends no wait."""
         while True:
             with suppress(Empty):
-                return self._inbox.get(timeout=_HEARS_CTRL_C_SECONDS)
+                return self._inbox.get(timeout=HEARS_CTRL_C_SECONDS)
 
     async def _start(self, work: Coroutine[Any, Any, Run]) -> "asyncio.Task[Run]":
         if self._task is None:

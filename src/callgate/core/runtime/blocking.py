@@ -13,7 +13,7 @@ from contextlib import suppress
 from contextvars import Context, copy_context
 from typing import Any, ParamSpec, TypeVar
 
-from callgate.core.runtime.threads import after_fork
+from callgate.core.runtime.threads import after_fork, wait_for_lock
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -73,7 +73,7 @@ def run_sync(work: Coroutine[Any, Any, T], context: Context | None = None) -> T:
 
     loop.call_soon_threadsafe(start)
     try:
-        finished.acquire()
+        wait_for_lock(finished)
     except BaseException:  # Ctrl-C.
         loop.call_soon_threadsafe(lambda: task.cancel())
         raise

@@ -6,6 +6,7 @@ threads are daemons, so a hung one cannot block exit. A `Lane` caps one tool's s
 
 import asyncio
 import logging
+import math
 import os
 import threading
 import weakref
@@ -23,6 +24,8 @@ from callgate.core.values.errors import Limited
 T = TypeVar("T")
 _IDLE_SECONDS = 30
 _LANE_BACKLOG = 10_000
+HEARS_CTRL_C_SECONDS = 0.1
+"""The longest spell to wait for. A Ctrl-C just before one, or on another thread, ends no wait."""
 log = logging.getLogger("callgate")
 
 
@@ -209,14 +212,20 @@ class _Waited(msgspec.Struct, eq=False):
         self.finished.release()
 
 
+def wait_for_lock(lock: threading.Lock, deadline: float = math.inf) -> None:
+    """Acquires it, or raises Overdue."""
+    while not lock.acquire(timeout=min(max(deadline - monotonic(), 0), HEARS_CTRL_C_SECONDS)):
+        if monotonic() >= deadline:
+            raise Overdue
+
+
 def wait_for_thread(function: Callable[..., T], *args: Any, lane: Lane, deadline: float) -> T:
     """`in_thread` for a caller with no event loop."""
     job = _Waited(threading.Lock(), copy_context(), function, args)
     job.finished.acquire()
     lane.submit(job)
     try:
-        if not job.finished.acquire(timeout=max(deadline - monotonic(), 0)):
-            raise Overdue
+        wait_for_lock(job.finished, deadline)
     finally:
         job.given_up = True
     if job.error:

@@ -41,6 +41,16 @@ async def test_one_key_sent_twenty_times_at_once_is_one_charge(gate, door, till)
     assert sum(not each.repeated for each in answers) == 1
 
 
+async def test_an_empty_key_is_refused_and_zero_is_a_key(gate, till):
+    till.add_to(gate)
+    session = gate.session(ANN)
+    empty = await session.call("charge", FIVE, key="")
+    assert (empty.status, "key is empty" in empty.text, till.charged) == ("invalid", True, [])
+    for _ in range(2):
+        assert (await session.call("charge", FIVE, key=0)).ok
+    assert till.charged == [5]
+
+
 async def test_a_key_is_its_call_after_other_writes(gate, door, till):
     till.add_to(gate)
     first = await door.call("charge", FIVE, key="a")

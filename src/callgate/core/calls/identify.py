@@ -37,7 +37,9 @@ def request_for(
         secrets = Secrets(fingerprints[1].encode())
 
     identities = []
-    if key:
+    if key == "":  # Taken for none, it would let a retry run again.
+        raise Invalid("The idempotency key is empty. Send one that names this write, or none.")
+    if key is not None:
         identities = [owned(gate, caller, "key", None, key)]
     elif proposal.id:
         identities = [
@@ -70,7 +72,7 @@ def request_for(
         draft,
         fingerprints,
         identities,
-        has_key=bool(key),
+        has_key=key is not None,
         turn=owned(gate, caller, conversation, turn) if turn else None,
         repeat_seconds=None if identities else repeat_seconds,
         is_idempotent=tool.idempotent or not tool.is_write,

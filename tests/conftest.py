@@ -11,6 +11,8 @@ from urllib.request import urlopen
 import pytest
 from hypothesis import HealthCheck, settings
 
+from callgate.core.calls import explaining
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -42,6 +44,11 @@ def private_state(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("CALLGATE_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("CALLGATE_STORE", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def nothing_logged_yet():
+    explaining._log_refusal.cache_clear()
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ from contextlib import closing
 import pytest
 
 from callgate import CALLER, UNATTENDED, Caller, DefinitionError, Denied, Gate, StoreError
+from callgate.core.calls import retries
 from callgate.core.calls.attempt import Attempt
 from tests.cluster.apps import ANN, STAFF, pay, paying, reaches, until
 from tests.cluster.servers import PASSWORD, Missing, Pooler, Wire, free_port
@@ -165,6 +166,7 @@ async def test_an_outage_refuses_writes_keeps_the_audit_and_ends_with_no_restart
         assert ran == [1, 2]
         assert len(await gate.audit(status="unavailable")) == 48
         assert len(await gate.audit(tool="look")) == 1
+    assert 1 <= caplog.text.count("pay was refused") < 12
     assert PASSWORD not in caplog.text
 
 
@@ -303,7 +305,36 @@ async def test_a_queued_write_whose_commit_went_unanswered_is_not_called_undone(
         assert len(await gate.tickets("approved")) == 2
 
 
-async def test_an_outcome_reached_during_an_outage_is_stored_after_it(wire):
+async def test_an_approval_whose_commit_went_unanswered_runs_by_itself(wire, monkeypatch):
+    monkeypatch.setattr(retries, "_FIRST_PAUSE", 0.05)
+    gate, ran = paying(wire.store, approval="staff")
+    async with gate:
+        ticket, once = (await pay(gate, 1)).ticket, [True]
+        wire.lose_commit = lambda sent: b"INSERT INTO tickets" in sent and once and once.pop()
+        with pytest.raises(StoreError):
+            await gate.approve(ticket, by=STAFF)
+        await reaches(gate, ticket, "done")
+    assert ran == [1]
+
+
+async def test_a_close_in_an_outage_says_so_and_hides_no_other_error(wire, caplog):
+    gate, _ = paying(wire.store)
+    wire.down = True
+    with pytest.raises(ZeroDivisionError):
+        async with gate:
+            await pay(gate, 1)
+            raise ZeroDivisionError
+    assert "closed with audit records not stored" in caplog.text
+    with pytest.raises(StoreError):
+        async with gate:
+            await until(lambda: gate.engine.audit_log._failing)
+    wire.down = False
+    async with gate:
+        assert len(await gate.audit(status="unavailable")) == 1
+    assert "The store is back" in caplog.text
+
+
+async def test_an_outcome_reached_during_an_outage_is_stored_after_it(wire, caplog):
     gate, _ = paying(wire.store)
 
     @gate.write(approval="staff")
@@ -317,6 +348,7 @@ async def test_an_outcome_reached_during_an_outage_is_stored_after_it(wire):
         assert (await gate.approve(ticket, by=STAFF)).ok
         wire.down = False
         await reaches(gate, ticket, "done")
+    assert f"Ticket {ticket} is stored now." in caplog.text
 
 
 async def test_closing_waits_for_the_store_to_take_an_outcome(wire):

@@ -3,14 +3,16 @@
 import asyncio
 import threading
 import time
+from unittest.mock import Mock
 
 import pytest
 from pydantic import SecretStr
 
 from callgate import UNATTENDED, Gate, Invalid, Retryable
-from callgate.core.calls import recovery
+from callgate.core.calls import retries
 from tests.core.clock import pass_the_deadline
 from tests.core.people import ANN, OPERATOR, reaches
+from tests.truth.till import until
 
 
 class Empty(Exception):
@@ -113,7 +115,7 @@ def test_a_loop_that_ends_while_a_write_is_being_claimed_waits_for_it(store):
 
 
 def test_an_approval_is_tried_again_after_the_loop_that_made_it_has_ended(store, monkeypatch):
-    monkeypatch.setattr(recovery, "_FIRST_RETRY_SECONDS", 0.05)
+    monkeypatch.setattr(retries, "_FIRST_PAUSE", 0.05)
     gate, faults, paid = Gate("test", store), [], []
 
     def check():
@@ -128,4 +130,59 @@ def test_an_approval_is_tried_again_after_the_loop_that_made_it_has_ended(store,
     while not paid and time.monotonic() < give_up:
         time.sleep(0.02)
     assert paid == [1]
+    gate.close()
+
+
+@pytest.mark.parametrize("edit", [None, {"amount": 6}])
+async def test_an_approval_that_was_cancelled_once_stored_runs_by_itself(gate, monkeypatch, edit):
+    monkeypatch.setattr(retries, "_FIRST_PAUSE", 0.05)
+    paid, stalls = [], [True]
+
+    async def check():
+        if await gate.tickets("approved") and stalls and stalls.pop():
+            approving.cancel()
+            await asyncio.Event().wait()
+
+    @gate.write(check=check, editable="amount")
+    async def pay(amount: int) -> None:
+        paid.append((amount, asyncio.get_running_loop()))
+
+    ticket = (await gate.session(ANN).call("pay", {"amount": 5})).ticket
+    approving = asyncio.create_task(gate.approve(ticket, by=ANN, arguments=edit))
+    await asyncio.wait([approving])
+    assert approving.cancelled()
+    await until(lambda: paid)
+    assert paid == [(6 if edit else 5, asyncio.get_running_loop())]
+
+
+async def test_an_approval_that_was_cancelled_before_it_was_stored_runs_nothing(gate, monkeypatch):
+    monkeypatch.setattr(retries, "_FIRST_PAUSE", 0.05)
+    gate.write(lambda: None, name="pay")
+    ticket = (await gate.session(ANN).call("pay")).ticket
+    with monkeypatch.context() as patch:
+        patch.setattr(gate.engine.ledger, "submit", Mock(side_effect=asyncio.CancelledError))
+        with pytest.raises(asyncio.CancelledError):
+            await gate.approve(ticket, by=ANN)
+    await until(lambda: not gate._retries._trying)
+    assert (await gate.ticket(ticket)).state == "pending"
+
+
+def test_an_approval_that_is_cancelled_by_the_end_of_its_loop_still_runs(store, monkeypatch):
+    monkeypatch.setattr(retries, "_FIRST_PAUSE", 0.05)
+    gate, stalls, paid = Gate("test", store), [], threading.Event()
+
+    async def check():
+        if stalls and stalls.pop():
+            await asyncio.Event().wait()
+
+    async def request():
+        ticket = (await gate.session(ANN).call("pay")).ticket
+        stalls.append(True)
+        approving = asyncio.create_task(gate.approve(ticket, by=ANN))
+        await until(lambda: not stalls)
+        return approving
+
+    gate.write(lambda: paid.set(), name="pay", check=check)
+    assert asyncio.run(request()).cancelled()
+    assert paid.wait(60)
     gate.close()

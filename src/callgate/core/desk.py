@@ -1,5 +1,6 @@
 """The side of a gate that people use: its tickets, their decisions, and the audit."""
 
+import asyncio
 import logging
 import os
 from collections.abc import Iterable, Mapping
@@ -20,6 +21,7 @@ from callgate.core.calls import (
 )
 from callgate.core.calls import standing as standings
 from callgate.core.calls.engine import Engine
+from callgate.core.calls.retries import Retries
 from callgate.core.calls.view import View
 from callgate.core.runtime.blocking import twin
 from callgate.core.runtime.threads import in_thread
@@ -51,7 +53,7 @@ class Desk:
         self.operator, self.auditor = engine.operator, auditor
         self.embedder, self.requests = embedder, by_tool(requests)
         self.tools: Mapping[str, Tool] = MappingProxyType(engine.registry.own)
-        self._retries = recovery.Retries(engine)
+        self._retries = Retries(engine)
 
     async def approve(
         self,
@@ -81,17 +83,20 @@ class Desk:
                 raise Invalid("folder= needs standing=, and neither goes with an edit.")
             path = None if folder is None else os.fspath(folder)
             drafted = standings.draft(self.engine, found, by, standing, path)
-        approved = await self.engine.ledger.move(found, event)
-        if found.state is State.PENDING and event is approval and rights.has_approved(approved, by):
-            await self._remember_consent(approved, by, drafted)
-        # An edit that counted has made a new ticket.
-        if arguments and approved.id == found.id and edits.changes(found, arguments):
-            return await self._answer_late_edit(approved, by, arguments)
-        result = await writes.resume(self.engine, approved)
-        tool = self.tools.get(approved.tool)
-        may_still_wait = result.retryable or result.status is Status.RUNNING
-        if may_still_wait and tool and not self.engine.queue_of(tool):
-            self._retries.add(approved.id)
+        is_plain_approval = found.state is State.PENDING and event is approval
+        try:
+            approved = await self.engine.ledger.move(found, event)
+            if is_plain_approval and rights.has_approved(approved, by):
+                await self._remember_consent(approved, by, drafted)
+            # An edit that counted has made a new ticket.
+            if arguments and approved.id == found.id and edits.changes(found, arguments):
+                return await self._answer_late_edit(approved, by, arguments)
+            result = await writes.resume(self.engine, approved)
+        except (asyncio.CancelledError, StoreError):  # The approval may have been stored.
+            self._retries.add(found)
+            raise
+        if result.retryable or result.status is Status.RUNNING:
+            self._retries.add(approved)
         if drafted is not None and result.ticket not in (None, approved.id):
             # They gave it on a summary or preview that has turned out to be stale.
             with suppress(NotFound):
@@ -284,24 +289,34 @@ class Desk:
         await self.engine.lifespans.open()
 
     async def aclose(self) -> None:
-        """Waits for running writes, to their deadlines, then flushes the audit and closes all."""
+        """Waits for running writes, to their deadlines, then flushes the audit and closes all.
+
+        Raises StoreError if the store cannot take the audit's last records.
+        """
         self._retries.stop()
         await self.engine.watch.drain()
         try:
             await self.engine.lifespans.close()
         finally:
             await self.engine.ledger.drain()
-            await self.engine.audit_log.flush()
-            await in_thread(self.engine.sources.flush_if_possible)
-            await in_thread(self.engine.audit_log.chain.finish)
-            await in_thread(self.engine.store.close)
+            try:
+                await self.engine.audit_log.flush()
+                await in_thread(self.engine.sources.flush_if_possible)
+                await in_thread(self.engine.audit_log.chain.finish)
+            finally:
+                await in_thread(self.engine.store.close)
 
     async def __aenter__(self) -> Self:
         await self.start()
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
+    async def __aexit__(self, kind: object, raised: BaseException | None, trace: object) -> None:
+        try:
+            await self.aclose()
+        except StoreError as error:
+            if raised is None:
+                raise
+            log.error("The gate closed with audit records not stored: %s", error)
 
     start_sync = twin(start)
     approve_sync = twin(approve)

@@ -72,7 +72,7 @@ class Attempt:
         """Whether this process may have changed the ticket since."""
         self._keys: Sequence[str] = ()
         """The names to free for a retry, if the function is never called."""
-        self._was_called = False
+        self._was_called = self._was_logged_as_unstored = False
         self._last_word: tuple[Ended | CalledOff, Result, float] | None = None
         """The event to record, the result for whoever waits, and when it came."""
         self._next_try = proposal.deadline
@@ -241,10 +241,13 @@ class Attempt:
         event, result, _ = self._last_word
         if error is not None:
             if self._waiting is not None:
+                self._was_logged_as_unstored = True
                 log.error("Ticket %s ended, and is not stored yet: %s", self._target.id, error)
             self._tell_unrecorded()
             self._next_try = monotonic() + BEAT_SECONDS
             return
+        if self._was_logged_as_unstored:
+            log.warning("Ticket %s is stored now.", self._target.id)
         self._engine.watch.active.pop(self._claim.attempt, None)
         self._engine.waiters.wake(self._claim.locks)
         state = event.state if isinstance(event, Ended) else State.FAILED

@@ -149,6 +149,8 @@ class AuditLog:
                         batch[topic] += entries
                     self._waiting = batch
                 raise
+            if self._failing and batch:
+                log.warning("The store is back, and has the audit records that were held.")
             with self._guard:
                 self._count -= count
                 self._bytes -= size

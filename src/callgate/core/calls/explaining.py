@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from functools import lru_cache
+from time import monotonic
 
 from callgate.core.runtime.loops import Overdue
 from callgate.core.values.errors import Failed, InDoubt, Refusal, Retryable, StoreError, WrongStore
@@ -13,6 +15,7 @@ _NEEDS_MENDING = (
     "The app cannot use its store until whoever runs it has fixed that, and its log says how. "
     "Tell the user so. Do not call again."
 )
+_QUIET_SECONDS = 10
 log = logging.getLogger("callgate")
 
 
@@ -48,8 +51,14 @@ def explain(error: BaseException, tool: str, *, untrusted: bool = False) -> Resu
     if isinstance(error, Overdue):
         return Result(Status.TIMEOUT, f"{tool} did not finish in time. Nothing was changed.")
     if isinstance(error, StoreError):
-        log.warning("%s was refused: %s", tool, error)
+        _log_refusal(tool, str(error), monotonic() // _QUIET_SECONDS)
         advice = _NEEDS_MENDING if isinstance(error, WrongStore) else "Try again later."
         text = f"{tool} cannot run now. Nothing was done by this call. {advice}"
         return Result(Status.UNAVAILABLE, text)
     return Result(Status.FAILED, f"{tool} failed (reference {report(error, tool)}).")
+
+
+@lru_cache(maxsize=1000)
+def _log_refusal(tool: str, cause: str, period: float) -> None:
+    """Once in a period, or an outage would flood the log. The audit has every call."""
+    log.warning("%s was refused: %s", tool, cause)

@@ -4,14 +4,11 @@ import asyncio
 import logging
 from collections.abc import Collection
 from contextlib import suppress
-from contextvars import Context
-from functools import partial
 from time import monotonic
 
 from callgate.core.calls import lookups, rechecks, settling, writes
 from callgate.core.calls.engine import Engine
 from callgate.core.calls.explaining import report
-from callgate.core.runtime.blocking import background_loop
 from callgate.core.runtime.deadline import within
 from callgate.core.tickets.events import Settled
 from callgate.core.tickets.facts import ALIVE_SECONDS
@@ -26,7 +23,7 @@ _MOST_RUNS = 5
 """After this many runs, an idempotent write that stays in doubt is left to a person."""
 _GRACE_SECONDS = 2
 """Time for a ticket's own process to run it, or to say that its function is still going."""
-_FIRST_RETRY_SECONDS, _LONGEST_PAUSE = 5, 60
+_LONGEST_PAUSE = 60
 _POLL_SECONDS = 0.05
 """How often an idle worker looks. LISTEN would not work through a transaction pooler."""
 _BATCH = 1000
@@ -50,48 +47,6 @@ async def recover(engine: Engine) -> list[Result]:
         if error is not None:
             raise error
     return results
-
-
-class Retries:
-    """Tries again the approvals that a passing fault held up in this process.
-
-    So they run even in an app that has no `serve`, no worker, and never calls `recover`.
-    """
-
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._tasks: dict[str, asyncio.Task[None]] = {}
-
-    def add(self, id: str) -> None:
-        if id not in self._tasks or self._tasks[id].get_loop().is_closed():
-            loop = asyncio.get_running_loop()
-            self._tasks[id] = loop.create_task(self._keep_trying(id), context=Context())
-            self._tasks[id].add_done_callback(partial(self._ended, id))
-
-    def stop(self) -> None:
-        while self._tasks:
-            _, task = self._tasks.popitem()
-            with suppress(RuntimeError):  # Its loop has closed.
-                task.get_loop().call_soon_threadsafe(task.cancel)
-
-    def _ended(self, id: str, task: "asyncio.Task[None]") -> None:
-        """One that its loop cancelled, as `asyncio.run` does, moves to the background loop."""
-        if self._tasks.get(id) is task:
-            del self._tasks[id]
-            if task.cancelled() and task.get_loop() is not background_loop():
-                background_loop().call_soon_threadsafe(self.add, id)
-
-    async def _keep_trying(self, id: str) -> None:
-        pause = _FIRST_RETRY_SECONDS
-        while True:
-            await asyncio.sleep(pause)
-            pause = min(pause * 2, _LONGEST_PAUSE)
-            with suppress(StoreError):
-                ticket = await lookups.current(self._engine, id)
-                if ticket.state is not State.APPROVED:
-                    return
-                await self._engine.lifespans.open()
-                await writes.resume(self._engine, ticket)
 
 
 async def watch(engine: Engine, queues: Collection[str] = (), at_once: int = AT_ONCE) -> None:

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from callgate import CALLER, UNATTENDED, Caller
+from callgate.core.values.keys import owned
 from tests.core.people import ANN, BOB
 from tests.truth.till import FIVE, SIX, only_with_ids, until
 
@@ -41,14 +42,27 @@ async def test_one_key_sent_twenty_times_at_once_is_one_charge(gate, door, till)
     assert sum(not each.repeated for each in answers) == 1
 
 
-async def test_an_empty_key_is_refused_and_zero_is_a_key(gate, till):
+@pytest.mark.parametrize("key", ["", " "])
+async def test_an_empty_key_is_refused(gate, till, key):
     till.add_to(gate)
-    session = gate.session(ANN)
-    empty = await session.call("charge", FIVE, key="")
+    empty = await gate.session(ANN).call("charge", FIVE, key=key)
     assert (empty.status, "key is empty" in empty.text, till.charged) == ("invalid", True, [])
-    for _ in range(2):
-        assert (await session.call("charge", FIVE, key=0)).ok
-    assert till.charged == [5]
+
+
+async def test_a_number_is_the_same_key_as_its_digits(gate, till):
+    till.add_to(gate)
+    for key in (0, 0, "0", "17", 17):
+        assert (await gate.session(ANN).call("charge", FIVE, key=key)).ok
+    assert till.charged == [5, 5]
+
+
+async def test_a_key_that_was_stored_as_a_number_still_answers(gate, till):
+    till.add_to(gate)
+    first = await gate.session(ANN).call("charge", FIVE, key="other")
+    stored = owned(gate.name, ANN, "key", None, 17)
+    await gate.engine.store.write(lambda tx: tx.run("UPDATE calls SET identity = ?", stored))
+    again = await gate.session(ANN).call("charge", FIVE, key=17)
+    assert (again.ticket, till.charged) == (first.ticket, [5])
 
 
 async def test_a_key_is_its_call_after_other_writes(gate, door, till):

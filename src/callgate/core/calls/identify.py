@@ -37,10 +37,12 @@ def request_for(
         secrets = Secrets(fingerprints[1].encode())
 
     identities = []
-    if key == "":  # Taken for none, it would let a retry run again.
-        raise Invalid("The idempotency key is empty. Send one that names this write, or none.")
     if key is not None:
-        identities = [owned(gate, caller, "key", None, key)]
+        if not str(key).strip():  # Taken for none, it would let a retry run again.
+            raise Invalid("The idempotency key is empty. Send one that names this write, or none.")
+        identities = [owned(gate, caller, "key", None, str(key))]
+        if not isinstance(key, str):  # Only looked up: a store may hold it as it was given.
+            identities.append(owned(gate, caller, "key", None, key))
     elif proposal.id:
         identities = [
             owned(gate, caller, "id", conversation, proposal.id, each) for each in fingerprints

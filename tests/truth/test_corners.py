@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from contextvars import ContextVar
 from unittest.mock import Mock
 
 import pytest
@@ -136,7 +137,7 @@ def test_an_approval_is_tried_again_after_the_loop_that_made_it_has_ended(store,
 @pytest.mark.parametrize("edit", [None, {"amount": 6}])
 async def test_an_approval_that_was_cancelled_once_stored_runs_by_itself(gate, monkeypatch, edit):
     monkeypatch.setattr(retries, "_FIRST_PAUSE", 0.05)
-    paid, stalls = [], [True]
+    paid, stalls, company = [], [True], ContextVar("company", default=None)
 
     async def check():
         if await gate.tickets("approved") and stalls and stalls.pop():
@@ -145,14 +146,15 @@ async def test_an_approval_that_was_cancelled_once_stored_runs_by_itself(gate, m
 
     @gate.write(check=check, editable="amount")
     async def pay(amount: int) -> None:
-        paid.append((amount, asyncio.get_running_loop()))
+        paid.append((amount, asyncio.get_running_loop(), company.get()))
 
     ticket = (await gate.session(ANN).call("pay", {"amount": 5})).ticket
+    company.set("acme")
     approving = asyncio.create_task(gate.approve(ticket, by=ANN, arguments=edit))
     await asyncio.wait([approving])
     assert approving.cancelled()
     await until(lambda: paid)
-    assert paid == [(6 if edit else 5, asyncio.get_running_loop())]
+    assert paid == [(6 if edit else 5, asyncio.get_running_loop(), "acme")]
 
 
 async def test_an_approval_that_was_cancelled_before_it_was_stored_runs_nothing(gate, monkeypatch):
@@ -186,3 +188,12 @@ def test_an_approval_that_is_cancelled_by_the_end_of_its_loop_still_runs(store, 
     assert asyncio.run(request()).cancelled()
     assert paid.wait(60)
     gate.close()
+
+
+async def test_closing_says_that_an_approved_write_is_left(gate, caplog):
+    gate.write(lambda: None, name="pay")
+    ticket = (await gate.session(ANN).call("pay")).ticket
+    await gate.pause(by=OPERATOR)
+    await gate.approve(ticket, by=ANN)
+    await gate.aclose()
+    assert "may not have run (1)" in caplog.text

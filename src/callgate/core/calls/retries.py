@@ -4,9 +4,9 @@ So they run even in an app that has no `serve`, no worker, and never calls `reco
 """
 
 import asyncio
+import logging
 from asyncio import AbstractEventLoop
 from concurrent.futures import Future
-from contextvars import Context
 from functools import partial
 
 from callgate.core.calls import lookups, writes
@@ -18,10 +18,14 @@ from callgate.core.tickets.ticket import State, Ticket
 from callgate.core.values.errors import StoreError
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 5, 60
+log = logging.getLogger("callgate")
 
 
 class Retries:
-    """The waiting is done on the background loop, since the approver's may end at any moment."""
+    """Each try has the approver's context variables and, while it lasts, their event loop.
+
+    The waiting is done on the background loop, since theirs may end at any moment.
+    """
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -35,7 +39,7 @@ class Retries:
         if earlier := self._trying.get(ticket.id):
             earlier.cancel()  # It may have looked before this approval, and be about to end.
         work = self._keep_trying(ticket.id, asyncio.get_running_loop())
-        trying = Context().run(asyncio.run_coroutine_threadsafe, work, background_loop())
+        trying = asyncio.run_coroutine_threadsafe(work, background_loop())
         self._trying[ticket.id] = trying
         trying.add_done_callback(partial(self._forget, ticket.id))
 
@@ -44,8 +48,13 @@ class Retries:
             self._trying.pop(id, None)
 
     def stop(self) -> None:
-        for trying in list(self._trying.values()):
-            trying.cancel()
+        stopped = [each for each in list(self._trying.values()) if each.cancel()]
+        if stopped:
+            log.warning(
+                "The gate is closing with approved writes that may not have run (%d). They wait "
+                "for gate.recover(), `callgate serve` or `callgate worker`.",
+                len(stopped),
+            )
 
     async def _keep_trying(self, id: str, approvers_loop: AbstractEventLoop) -> None:
         pause, may_still_wait = _FIRST_PAUSE, True

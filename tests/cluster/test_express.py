@@ -235,7 +235,9 @@ async def test_a_write_whose_claim_is_not_answered_does_not_run(
         async with gate:
             sender = await opened(gate)
             monkeypatch.setattr(express, "ARRIVAL_SECONDS", 0.5)
-            wire.lose_commit = lambda sent: b"Harmless" in sent and b"call_1" in sent
+            # Not the call-off's too, since the next claim may share that one's commit.
+            once = [True]
+            wire.lose_commit = lambda sent: b"call_1" in sent and once and once.pop()
             assert (await pay(gate, 1)).status == "unavailable"
             assert (await pay(gate, 2)).ok
             await until(lambda: gate.tickets("failed"))

@@ -109,7 +109,7 @@ def result_of(
     own, text = traits(tool), result.text
     if place:
         text = f"{text} A person decides it {place}"
-    if result.status is Status.INVALID:
+    if own.renamed and result.status is Status.INVALID:
         text += _spellings(own, text)
     content: list[Json] = [{"type": "text", "text": text}]
     structured: Any = None

@@ -5,11 +5,15 @@ from typing import Any
 from callgate.core.schema import strict_json
 from callgate.core.schema.walk import reachable
 
+_SHORT = 256
+
 
 def without(body: bytes, arguments: bytes) -> bytes:
     """The body with an object of arguments emptied, so that the rest can be checked alone."""
     if arguments[:1] != b"{":
         return body
+    if len(arguments) <= _SHORT:
+        return body.replace(arguments, b"{}", 1)
     at = body.find(arguments[:64])  # Searching for all of a long text costs as much as parsing it.
     if not body.startswith(arguments, at):
         at = body.find(arguments)

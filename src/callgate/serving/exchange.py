@@ -64,7 +64,8 @@ class Exchange:
                 raise Refused(400, "invalid", f"The {name.decode()} header came more than once.")
 
     def idempotency_key(self) -> str | None:
-        return self.headers.get(b"idempotency-key", b"").decode("latin-1").strip('"') or None
+        key = self.headers.get(b"idempotency-key")
+        return (key and key.decode("latin-1").strip('"')) or None
 
     def base_url(self) -> str:
         """Where the app is. The Host header has been checked by now."""

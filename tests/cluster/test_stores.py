@@ -14,7 +14,7 @@ from contextlib import closing
 import pytest
 
 from callgate import CALLER, UNATTENDED, Caller, DefinitionError, Denied, Gate, StoreError
-from callgate.core.calls import retries
+from callgate.core.calls import lookups, retries
 from callgate.core.calls.attempt import Attempt
 from tests.cluster.apps import ANN, STAFF, pay, paying, reaches, until
 from tests.cluster.servers import PASSWORD, Missing, Pooler, Wire, free_port
@@ -233,13 +233,33 @@ async def test_a_key_whose_claim_went_unanswered_in_an_outage_runs_afterwards(
         if then == "closes":
             asyncio.get_running_loop().call_later(0.3, end_the_outage)
         else:
-            await until(lambda: attempt._next_try > time.monotonic() + 100)
+            await until(lambda: attempt._next_try > time.monotonic() + 500)
             end_the_outage()
             assert (await pay(gate, 1, key="one")).retryable
             attempt.tick(math.inf)
     async with later:
         assert (await pay(later, 1, key="one")).ok
     assert (ran, ran_later) == ([], [1])
+
+
+async def test_a_retry_that_meets_a_call_off_halfway_may_try_again(store, monkeypatch):
+    (gate, ran), (other, ran_too) = paying(store, timeout=120), paying(store, timeout=120)
+    claimed, news = [], lookups.news
+
+    async def call_it_off_first(engine, ticket):
+        claimed[0].tick(math.inf)
+        await first
+        return await news(engine, ticket)
+
+    async with gate, other:
+        with monkeypatch.context() as patch:
+            patch.setattr(Attempt, "_launch", lambda attempt: claimed.append(attempt))
+            patch.setattr(lookups, "news", call_it_off_first)
+            first = asyncio.create_task(pay(gate, 1, key="one"))
+            await until(lambda: claimed)
+            assert (await pay(other, 1, key="one")).retryable
+        assert (await pay(other, 1, key="one")).ok
+    assert (ran, ran_too) == ([], [1])
 
 
 async def test_a_write_that_could_not_start_in_time_runs_when_it_is_sent_again(store, monkeypatch):

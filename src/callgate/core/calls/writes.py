@@ -57,7 +57,7 @@ async def propose(proposal: Proposal, request: Request) -> Result:
             if answer is None:
                 raise
     if isinstance(answer, Repeat):
-        return await _repeat(proposal, answer)
+        return await _repeat(proposal, request, answer)
     assert isinstance(answer, Result | Ticket)
     return answer if isinstance(answer, Result) else answer.result
 
@@ -133,15 +133,19 @@ async def _enqueue(proposal: Proposal, request: Request) -> Result | Answer:
             raise unsure from None
 
 
-async def _repeat(proposal: Proposal, repeat: Repeat) -> Result:
+async def _repeat(proposal: Proposal, request: Request, repeat: Repeat) -> Result:
     """An earlier ticket answers. If it is in doubt and may safely run again, it does."""
     engine, ticket = proposal.session.engine, repeat.ticket
     proposal.key, proposal.claimed = ticket.id, ticket.runs > 0
     is_in_doubt = ticket.state is State.IN_DOUBT
     attempt = engine.watch.active.get(ticket.attempt or "")
     result = await (resume(engine, ticket) if is_in_doubt else lookups.news(engine, ticket))
-    if attempt and attempt.is_called_off() and ticket.expires is None and ticket.runs == 1:
-        # The store may still have it as running, and the client would then wait in vain.
+    # The store may still have it as running, and the client would then wait in vain.
+    never_ran = attempt and attempt.is_called_off() and ticket.expires is None and ticket.runs == 1
+    if not never_ran and request.has_key and ticket.state is State.RUNNING and result.retryable:
+        holder = await _ask(proposal, events.Recalled(request))  # The key may be free by now.
+        never_ran = not (isinstance(holder, Ticket) and holder.id == ticket.id)
+    if never_ran:
         raise StoreError(f"Ticket {ticket.id}, which this call repeats, could not start.")
     if ticket.runs and not ticket.finished and result.status is not Status.RUNNING:
         engine.ledger.submit(target_of(ticket.caller, ticket.id), events.ClientAnswered())

@@ -15,7 +15,7 @@ from callgate.core.calls.cache import Question
 from callgate.core.calls.explaining import explain, is_fault, must_propagate
 from callgate.core.calls.proposal import Proposal, must_be_none
 from callgate.core.runtime.apart import apart
-from callgate.core.runtime.deadline import Overdue, resume
+from callgate.core.runtime.deadline import Overdue, resume, within
 from callgate.core.runtime.threads import in_thread, wait_for_thread
 from callgate.core.tools.tool import Step, Tool
 from callgate.core.values.caller import Call
@@ -53,13 +53,7 @@ def _check_and_run(proposal: Proposal, loop: AbstractEventLoop | None) -> Result
 async def _checked(proposal: Proposal) -> Result:
     if proposal.tool.rates:
         await proposal.throttle()
-    checking = proposal.check()
-    try:  # `within`, written out to save its layer.
-        waiting = checking.send(None)
-    except StopIteration:
-        pass
-    else:
-        await resume(proposal.deadline, checking, waiting)
+    await within(proposal.deadline, proposal.check())
     if proposal.tool.shadows:
         await proposal.shadow()
     return await fetch(proposal)

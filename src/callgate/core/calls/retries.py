@@ -38,7 +38,7 @@ class Retries:
             return
         if earlier := self._trying.get(ticket.id):
             earlier.cancel()  # It may have looked before this approval, and be about to end.
-        work = self._keep_trying(ticket.id, asyncio.get_running_loop())
+        work = self._keep_trying(ticket, asyncio.get_running_loop())
         trying = asyncio.run_coroutine_threadsafe(work, background_loop())
         self._trying[ticket.id] = trying
         trying.add_done_callback(partial(self._forget, ticket.id))
@@ -56,13 +56,13 @@ class Retries:
                 len(stopped),
             )
 
-    async def _keep_trying(self, id: str, approvers_loop: AbstractEventLoop) -> None:
+    async def _keep_trying(self, ticket: Ticket, approvers_loop: AbstractEventLoop) -> None:
         pause, may_still_wait = _FIRST_PAUSE, True
         while may_still_wait:
             await asyncio.sleep(pause)
             pause = min(pause * 2, _LONGEST_PAUSE)
             loop = background_loop() if approvers_loop.is_closed() else approvers_loop
-            trial = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._try(id), loop))
+            trial = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._try(ticket), loop))
             try:
                 while not (trial.done() or loop.is_closed()):
                     await asyncio.wait([trial], timeout=1)
@@ -71,20 +71,19 @@ class Retries:
                 if not loop.is_closed():
                     trial.cancel()
 
-    async def _try(self, id: str) -> bool:
+    async def _try(self, added: Ticket) -> bool:
         """Whether it may need another try."""
         engine = self._engine
         try:
             # The ledger answers only after any approval that is still committing.
-            ticket = await engine.ledger.move(await lookups.current(engine, id), Noticed())
-            ticket = await lookups.latest(engine, ticket)
+            ticket = await lookups.latest(engine, await engine.ledger.move(added, Noticed()))
             if ticket.state is State.APPROVED:
                 await engine.lifespans.open()
                 await writes.resume(engine, ticket)
         except StoreError:
             return True
         except Exception as error:
-            report(error, f"Trying ticket {id} again")
+            report(error, f"Trying ticket {added.id} again")
             return False
         # One that is running is approved again if its function turns out not to have been called.
         return ticket.state in (State.APPROVED, State.RUNNING)

@@ -195,6 +195,11 @@ class Wire:
                         break
         self._open.discard(client)
 
+    def lose_one_commit(self, *marks):
+        """That of the next transaction to send all of these."""
+        once = [True]
+        self.lose_commit = lambda sent: all(x in sent for x in marks) and once and once.pop()
+
     def cut(self):
         for client in list(self._open):
             with suppress(OSError):

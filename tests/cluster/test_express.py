@@ -236,8 +236,7 @@ async def test_a_write_whose_claim_is_not_answered_does_not_run(
             sender = await opened(gate)
             monkeypatch.setattr(express, "ARRIVAL_SECONDS", 0.5)
             # Not the call-off's too, since the next claim may share that one's commit.
-            once = [True]
-            wire.lose_commit = lambda sent: b"call_1" in sent and once and once.pop()
+            wire.lose_one_commit(b"Harmless", b"call_1")
             assert (await pay(gate, 1)).status == "unavailable"
             assert (await pay(gate, 2)).ok
             await until(lambda: gate.tickets("failed"))

@@ -329,8 +329,8 @@ async def test_an_approval_whose_commit_went_unanswered_runs_by_itself(wire, mon
     monkeypatch.setattr(retries, "_FIRST_PAUSE", 0.05)
     gate, ran = paying(wire.store, approval="staff")
     async with gate:
-        ticket, once = (await pay(gate, 1)).ticket, [True]
-        wire.lose_commit = lambda sent: b"INSERT INTO tickets" in sent and once and once.pop()
+        ticket = (await pay(gate, 1)).ticket
+        wire.lose_one_commit(b"INSERT INTO tickets")
         with pytest.raises(StoreError):
             await gate.approve(ticket, by=STAFF)
         await reaches(gate, ticket, "done")
